@@ -1,0 +1,130 @@
+"""Builds the C++ extensions, and the CUDA one when nvcc is there. Metadata is in pyproject.toml.
+
+The extensions neither include nor link torch, so one build serves every torch version.
+"""
+
+import os
+import platform
+import re
+import shlex
+import shutil
+import subprocess
+import sys
+import sysconfig
+from pathlib import Path
+
+import ninja
+import pybind11
+from setuptools import Extension, setup
+from setuptools.command.build_ext import build_ext
+
+CSRC = Path(__file__).resolve().parent / "csrc"
+CXX = shlex.split(os.environ.get("CXX", "c++"))
+NVCC = shutil.which("nvcc")
+INCLUDES = [f"-I{path}" for path in (CSRC, pybind11.get_include(), sysconfig.get_path("include"))]
+# No fast-math: the kernels rely on NaN and on exact rounding. These two only allow vectorising.
+CXX_FLAGS = [
+    *("-std=c++17", "-O3", "-fPIC", "-fvisibility=hidden", "-pthread", "-Wall"),
+    *("-fopenmp-simd", "-ffp-contract=fast", "-fno-trapping-math", "-fno-math-errno"),
+    *shlex.split(os.environ.get("CXXFLAGS", "")),
+]
+LINK_FLAGS = [
+    *(["-bundle", "-undefined", "dynamic_lookup"] if sys.platform == "darwin" else ["-shared"]),
+    "-pthread",
+    *shlex.split(os.environ.get("LDFLAGS", "")),
+]
+# Machine code for Ampere (which Ada runs too) and Hopper, and PTX for the driver on later GPUs.
+NVCC_FLAGS = [
+    *("-std=c++17", "-O3", "-Xcompiler=-fPIC,-fvisibility=hidden", f"-I{CSRC}"),
+    *("-gencode=arch=compute_80,code=sm_80", "-gencode=arch=compute_90,code=[sm_90,compute_90]"),
+]
+AVX2 = ["-mavx2", "-mfma"]
+AVX512 = [*AVX2, "-mavx512f", "-mavx512bw", "-mavx512dq", "-mavx512vl", "-mprefer-vector-width=512"]
+INSTRUCTION_SETS: dict[str, list[str]] = {"portable": []}
+if platform.machine() == "x86_64":
+    INSTRUCTION_SETS |= {"avx2": AVX2, "avx512": AVX512}
+
+
+def report(message: str) -> None:
+    """Say what the build leaves out. pip hides a build's output, so the terminal is told too."""
+    print(f"fastsod: {message}", file=sys.stderr)
+    if not sys.stderr.isatty():
+        try:
+            Path("/dev/tty").write_text(f"\nfastsod: {message}\n")
+        except OSError:
+            return  # There is no terminal.
+
+
+def openmp_flags(folder: Path) -> list[str]:
+    """-fopenmp where it links. Not on macOS, where a second runtime beside torch's aborts."""
+    probe = [*CXX, "-fopenmp", "-x", "c++", "-", "-o", str(folder / "openmp-probe")]
+    program = b"#include <omp.h>\nint main() { return omp_get_max_threads(); }"
+    links = subprocess.run(probe, input=program, capture_output=True, check=False).returncode == 0
+    if links and sys.platform != "darwin":
+        return ["-fopenmp"]
+    report("building without OpenMP; the C++ kernels will start their own threads")
+    return []
+
+
+def cuda_flags(nvcc: str) -> tuple[list[str], list[str]]:
+    """Compiler and linker flags for nvcc's toolkit. nvcc may be a wrapper, so it is asked."""
+    plan = subprocess.run([nvcc, "--dryrun", "x.cu"], capture_output=True, text=True, check=False)
+    includes, libraries = (
+        shlex.split(" ".join(re.findall(rf"^#\$ {name}=(.*)", plan.stderr, re.MULTILINE)))
+        for name in ("INCLUDES", "LIBRARIES")
+    )
+    return includes, [*libraries, "-lcudart_static", "-ldl", "-lrt", "-Wl,--exclude-libs,ALL"]
+
+
+class NinjaBuild(build_ext):
+    """Compiles all extensions' sources side by side, and only those that changed."""
+
+    def build_extensions(self) -> None:
+        if shutil.which(CXX[0]) is None:
+            sys.exit(f"fastsod needs a C++17 compiler, and {CXX[0]} is not on the PATH; set CXX")
+        if NVCC is None:
+            report("no nvcc, so the CUDA kernels (ranking loss, metrics) are left out")
+        folder = Path(self.build_temp).resolve()
+        folder.mkdir(parents=True, exist_ok=True)
+        openmp = openmp_flags(folder)
+        with (folder / "build.ninja").open("w") as file:
+            writer = ninja.Writer(file, width=10_000)
+            writer.rule("compile", "$tool -MD -MF $out.d -c $in -o $out", depfile="$out.d")
+            writer.rule("link", "$tool $in $flags -o $out")
+            for extension in self.extensions:
+                self.describe(writer, extension, openmp)
+        subprocess.run([Path(ninja.BIN_DIR, "ninja"), "-C", folder], check=True)
+
+    def describe(self, writer: ninja.Writer, extension: Extension, openmp: list[str]) -> None:
+        module = extension.name.rpartition(".")[2]
+        flags, libraries = cuda_flags(NVCC) if NVCC and module == "_cuda" else (openmp, openmp)
+        cxx = [*CXX, *CXX_FLAGS, *INCLUDES, *flags, *extension.extra_compile_args]
+        objects = []
+        for source in (Path(name).resolve() for name in extension.sources):
+            tool = [str(NVCC), *NVCC_FLAGS] if source.suffix == ".cu" else cxx
+            if source.stem == "module":  # Bindings gain nothing from optimising but build time.
+                tool = [*tool, "-O1", f"-DFASTSOD_MODULE={module}"]
+            objects.append(f"{module}/{source.stem}.o")
+            writer.build(objects[-1], "compile", str(source), variables={"tool": command(tool)})
+        target = str(Path(self.get_ext_fullpath(extension.name)).resolve())
+        variables = {"tool": command(CXX), "flags": command([*LINK_FLAGS, *libraries])}
+        writer.build(target, "link", objects, variables=variables)
+
+
+def command(words: list[str]) -> str:
+    return shlex.join(words).replace("$", "$$")
+
+
+def sources(device: str) -> list[str]:
+    paths = [*(CSRC / device).glob("*.cpp"), *(CSRC / device).glob("*.cu")]
+    return sorted(str(path.relative_to(CSRC.parent)) for path in paths)
+
+
+extensions = [
+    Extension(f"fastsod._cpu_{name}", sources("cpu"), extra_compile_args=flags)
+    for name, flags in INSTRUCTION_SETS.items()
+]
+if NVCC:
+    extensions.append(Extension("fastsod._cuda", sources("cuda")))
+
+setup(ext_modules=extensions, cmdclass={"build_ext": NinjaBuild})
