@@ -1,0 +1,35 @@
+"""RGB-D salient object detection on custom Triton, CUDA and C++ kernels."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from fastsod.backend import use_backend
+from fastsod.errors import InputError, KernelUnavailableError
+
+if TYPE_CHECKING:
+    from fastsod import metrics, nn, ops
+    from fastsod.inference import Predictor
+    from fastsod.models import create_model
+
+__version__ = "0.1.0"
+__all__ = [
+    "InputError",
+    "KernelUnavailableError",
+    "Predictor",
+    "create_model",
+    "metrics",
+    "nn",
+    "ops",
+    "use_backend",
+]
+
+_HOMES = {"Predictor": "fastsod.inference", "create_model": "fastsod.models"}
+
+
+def __getattr__(name: str) -> Any:
+    # Importing torch takes longer than scoring a dataset, so nothing loads before its first use.
+    if name in _HOMES:
+        return getattr(import_module(_HOMES[name]), name)
+    if name in __all__:
+        return import_module(f"fastsod.{name}")
+    raise AttributeError(f"module 'fastsod' has no attribute {name!r}")

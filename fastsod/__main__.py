@@ -1,0 +1,3 @@
+from fastsod.cli import main
+
+main(prog_name="fastsod")

@@ -1,0 +1,22 @@
+"""Progress bars that keep quiet for short work and stay readable in a log file."""
+
+import sys
+from collections.abc import Iterable, Iterator
+from typing import Any, TypeVar
+
+from tqdm import tqdm
+
+Item = TypeVar("Item")
+
+
+def progress_bar(description: str, total: float, **options: Any) -> "tqdm[Any]":
+    on_terminal = sys.stderr.isatty()
+    seconds = 0.2 if on_terminal else 15
+    return tqdm(desc=description, total=total, delay=seconds, mininterval=seconds, **options)
+
+
+def progress(items: Iterable[Item], description: str, total: int) -> Iterator[Item]:
+    with progress_bar(description, total, unit="image", leave=False) as bar:
+        for item in items:
+            yield item
+            bar.update()

@@ -1,0 +1,45 @@
+"""The row of float64 results that the metrics kernels write for an image, and the CPU route to it.
+
+It stands outside `fastsod.ops` because scoring arrays must not import torch.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fastsod.errors import InputError
+from fastsod.extensions import cpu_extension
+
+# The order of `Column` in csrc/common/metrics.h. Curves run from threshold 255 down to 0.
+SCALARS = ("mae", "s", "adp_f", "adp_e", "weighted_f", "is_empty")
+CURVES = ("precision", "recall", "f", "e")
+LEVELS = 256
+COLUMNS = len(SCALARS) + len(CURVES) * LEVELS
+MOST_PIXELS = 2**31 - 1
+
+
+def check_pixel_count(shape: Sequence[int]) -> None:
+    # The E-measure divides by one less than the count.
+    if not 2 <= shape[0] * shape[1] <= MOST_PIXELS:
+        raise InputError(
+            f"a mask must have 2 to {MOST_PIXELS} pixels, but is {shape[0]}×{shape[1]}"
+        )
+
+
+def score_arrays(
+    preds: Sequence[NDArray[Any]],
+    masks: Sequence[NDArray[Any]],
+    weighted_f: bool,
+    backend: str,
+    threads: int,
+) -> NDArray[np.float64]:
+    """(images, COLUMNS) for uint8 predictions and boolean masks whose sizes have been checked."""
+    dense = [
+        [np.ascontiguousarray(plane) for plane in pair] for pair in zip(preds, masks, strict=True)
+    ]
+    images = [(pred.ctypes.data, mask.ctypes.data, *mask.shape) for pred, mask in dense]
+    rows = np.empty((len(images), COLUMNS))
+    cpu_extension(backend).metrics(images, rows.ctypes.data, weighted_f, threads)
+    return rows

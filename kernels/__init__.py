@@ -1,0 +1,1 @@
+"""The Triton kernels. This folder installs as `fastsod.kernels`."""

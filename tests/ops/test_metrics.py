@@ -1,0 +1,47 @@
+import pytest
+import torch
+
+import fastsod
+from fastsod.ops import saliency_metrics
+from fastsod.score_rows import SCALARS
+from tests.backends import CUDA_TARGETS
+from tests.scenes import awkward_pairs, soft_scene
+
+
+def as_tensors(pairs, device="cpu"):
+    return [
+        [torch.from_numpy(image).to(device) for image in side] for side in zip(*pairs, strict=True)
+    ]
+
+
+@pytest.mark.parametrize("target", CUDA_TARGETS)
+@pytest.mark.parametrize("weighted_f", [True, False])
+def test_a_batch_of_many_sizes_matches_the_reference(target, weighted_f):
+    pred, mask = soft_scene(150, 210)
+    pairs = [*awkward_pairs(), (pred, mask), (pred.T, mask.T), (pred[::2, 1::3], mask[::2, 1::3])]
+    with fastsod.use_backend("reference"):
+        expected = saliency_metrics(*as_tensors(pairs), weighted_f)
+    with fastsod.use_backend(target.backend):
+        actual = saliency_metrics(*as_tensors(pairs, target.device), weighted_f).cpu()
+    torch.testing.assert_close(actual, expected, rtol=0, atol=1e-12, equal_nan=True)
+    assert actual.isnan().sum() == actual[:, SCALARS.index("weighted_f")].isnan().sum()
+    assert actual.isnan().sum() == (0 if weighted_f else len(pairs))
+
+
+def test_registration():
+    arguments = (*as_tensors([soft_scene(12, 24), soft_scene(24, 12)]), True, "auto")
+    results = torch.library.opcheck(torch.ops.fastsod.saliency_metrics, arguments)
+    assert set(results.values()) == {"SUCCESS"}
+
+
+@pytest.mark.parametrize(
+    ("pred", "mask", "message"),
+    [
+        (torch.zeros(4, 4), torch.zeros(4, 4).bool(), "preds must be torch.uint8"),
+        (torch.zeros(4, 4).byte(), torch.zeros(4, 5).bool(), "masks must have shape"),
+        (torch.zeros(1, 1).byte(), torch.zeros(1, 1).bool(), "must have 2 to"),
+    ],
+)
+def test_a_bad_argument_is_named(pred, mask, message):
+    with pytest.raises(fastsod.InputError, match=message):
+        saliency_metrics([pred], [mask])

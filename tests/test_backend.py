@@ -1,0 +1,55 @@
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import torch
+
+import fastsod
+from fastsod.backend import current_backend
+from fastsod.ops import dispatch
+
+
+def test_the_switch_is_undone_after_an_error():
+    with pytest.raises(KeyError), fastsod.use_backend("reference"):
+        raise KeyError
+    assert current_backend() == "auto"
+
+
+def test_the_environment_variable_is_the_same_switch():
+    code = "from fastsod.backend import current_backend; print(current_backend())"
+    environment = os.environ | {"FASTSOD_BACKEND": "portable"}
+    assert subprocess.check_output([sys.executable, "-c", code], env=environment) == b"portable\n"
+
+
+def test_an_unknown_backend_is_refused():
+    with (
+        pytest.raises(fastsod.InputError, match="choose from auto, reference"),
+        fastsod.use_backend("fast"),
+    ):
+        current_backend()
+
+
+def test_an_unbuilt_checkout_names_the_cure(tmp_path):
+    source = Path(fastsod.__file__).parent
+    shutil.copytree(source, tmp_path / "fastsod", ignore=shutil.ignore_patterns("*.so"))
+    (tmp_path / "csrc").mkdir()
+    code = "from fastsod.extensions import cpu_extension; cpu_extension()"
+    # -S hides the installed package.
+    result = subprocess.run(
+        [sys.executable, "-S", "-c", code],
+        cwd=tmp_path,
+        capture_output=True,
+        text=True,
+        check=False,
+    )
+    assert "run `pip install -e .` there" in result.stderr
+
+
+def test_a_gpu_without_a_kernel_gets_the_reference_and_a_warning(monkeypatch):
+    monkeypatch.setattr(torch.cuda, "get_device_capability", lambda device: (7, 5))
+    with pytest.warns(UserWarning, match="slower reference on cuda:7: .* compute capability 8.0"):
+        description = dispatch.describe_backend(torch.device("cuda", 7))
+    assert description.endswith("except for wgi, attention, ranking, metrics")
