@@ -1,0 +1,149 @@
+"""DMRA and WGI-Net: saliency from RGB and depth.
+
+Piao et al., 2019, "Depth-induced Multi-scale Recurrent Attention Network for Saliency Detection".
+Ge et al., 2021, "WGI-Net: A weighted group integration network for RGB-D salient object detection",
+which is DMRA with a WGI fusion added at each level.
+"""
+
+from functools import partial
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from fastsod.models.encoders import TimmEncoder
+from fastsod.models.network import ModelConfig, Network, Outputs
+from fastsod.nn import WGIFusion
+from fastsod.nn.conv_lstm import ConvLSTMCell, LSTMState
+from fastsod.nn.layers import Standardise, conv, conv_prelu, conv_relu, resize
+
+WIDTH = 64  # of everything after the levels are summed
+STRIDE = 4  # at which they are summed
+GROUPS = 8
+RECURRENT_STEPS = 3
+RGB_MEAN = (0.447, 0.407, 0.386)
+RGB_DEVIATION = (0.244, 0.250, 0.253)
+
+
+def spatial_mean(features: Tensor) -> Tensor:
+    return features.mean(dim=(2, 3), keepdim=True)
+
+
+class DepthRefinement(nn.Module):
+    """Fuses one level's RGB and depth features into a 64-wide map at stride 4."""
+
+    def __init__(self, inputs: int, stride: int, is_finest: bool, with_wgi: bool) -> None:
+        super().__init__()
+        width = -(-inputs // GROUPS) * GROUPS
+        self.rgb_projection = nn.Identity() if width == inputs else conv(inputs, width)
+        self.depth_projection = nn.Identity() if width == inputs else conv(inputs, width)
+        self.depth_residual = nn.Sequential(conv_prelu(width, width), conv_prelu(width, width))
+        self.wgi = WGIFusion(width, groups=GROUPS) if with_wgi else None
+        self.pooling = STRIDE // stride
+        self.refine = conv_prelu(width, width)
+        self.reduce = nn.Identity() if is_finest and width == WIDTH else conv_prelu(width, WIDTH)
+
+    def forward(self, rgb: Tensor, depth: Tensor, size: tuple[int, int]) -> Tensor:
+        rgb, depth = self.rgb_projection(rgb), self.depth_projection(depth)
+        fused = rgb + self.depth_residual(depth)
+        if self.wgi is not None:
+            fused = self.wgi(rgb, depth, residual=fused)
+        if self.pooling > 1:
+            fused = F.max_pool2d(fused, self.pooling, ceil_mode=True)
+        fused = resize(fused, size)
+        reduced: Tensor = self.reduce(fused + self.refine(fused))
+        return reduced
+
+
+class MultiScaleWeighting(nn.Module):
+    """Six views of the fused map, weighted for each image by its deepest depth features."""
+
+    def __init__(self, depth_width: int) -> None:
+        super().__init__()
+        self.branches = nn.ModuleList(
+            [conv_relu(WIDTH, WIDTH), *(conv_relu(WIDTH, WIDTH, 3, rate) for rate in (1, 7, 5, 3))]
+        )
+        self.pooled_branch = conv_relu(WIDTH, WIDTH)
+        self.depth_summary = conv(depth_width, WIDTH, 3)
+        self.scorer = conv(WIDTH, len(self.branches) + 1)
+
+    def forward(self, fused: Tensor, depth: Tensor) -> Tensor:
+        scores = self.scorer(spatial_mean(self.depth_summary(depth)))  # (B, 6, 1, 1)
+        *weights, pooled_weight = (scores.shape[1] * scores.softmax(dim=1)).split(1, dim=1)
+        pooled = self.pooled_branch(F.max_pool2d(fused, 4, ceil_mode=True))
+        total: Tensor = pooled_weight * resize(pooled, fused.shape[2:])
+        for weight, branch in zip(weights, self.branches, strict=True):
+            total = torch.addcmul(total, weight, branch(fused))
+        return total
+
+
+class RecurrentAttention(nn.Module):
+    """Three passes of a ConvLSTM stack under channel attention, then spatial attention."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        widths = ((WIDTH, WIDTH), (WIDTH, WIDTH // 2), (WIDTH // 2, WIDTH))
+        self.cells = nn.ModuleList(ConvLSTMCell(*pair) for pair in widths)
+        self.input_attention = conv(WIDTH, WIDTH, 3)
+        self.hidden_attention = conv(WIDTH, WIDTH, 3)
+        self.reduce = conv(RECURRENT_STEPS * WIDTH, WIDTH)
+        self.spatial_attention = conv(RECURRENT_STEPS * WIDTH, 1)
+        self.classifier = conv(WIDTH, 2)
+
+    def forward(self, features: Tensor) -> Tensor:
+        input_scores = spatial_mean(self.input_attention(features))
+        states: list[LSTMState | None] = [None] * len(self.cells)
+        tops: list[LSTMState] = []
+        for step in range(RECURRENT_STEPS):
+            # Attention lags the top cell by two steps. A 1×1 zero map stands for its initial state.
+            lagged = tops[step - 2].hidden if step >= 2 else torch.zeros_like(input_scores)
+            scores = input_scores + spatial_mean(self.hidden_attention(lagged))
+            hidden = features * (WIDTH * scores.softmax(dim=1))
+            for index, cell in enumerate(self.cells):
+                states[index] = state = cell(hidden, states[index])
+                hidden = state.hidden
+            tops.append(state)
+        gates = torch.cat([top.output_gate for top in tops], dim=1)
+        logits = self.classifier(self.reduce(gates) * self.spatial_attention(gates).sigmoid())
+        # A softmax over two classes is the sigmoid of their difference.
+        saliency: Tensor = logits[:, 1:] - logits[:, :1]
+        return saliency
+
+
+class DMRA(Network):
+    """Two encoders, five refinement blocks, multiscale weighting and recurrent attention."""
+
+    reads_depth = True
+    resampling = "area"
+
+    def __init__(self, config: ModelConfig, pretrained_backbone: bool) -> None:
+        super().__init__(config)
+        self.standardise = Standardise(RGB_MEAN, RGB_DEVIATION)
+        self.rgb_encoder = TimmEncoder(config.backbone, pretrained_backbone)
+        self.depth_encoder = TimmEncoder(config.backbone, pretrained_backbone)
+        levels = zip(self.rgb_encoder.widths, self.rgb_encoder.strides, strict=True)
+        self.levels = nn.ModuleList(
+            DepthRefinement(width, stride, index == 0, with_wgi=config.architecture == "wgi")
+            for index, (width, stride) in enumerate(levels)
+        )
+        self.weighting = MultiScaleWeighting(self.depth_encoder.widths[-1])
+        self.attention = RecurrentAttention()
+        for layer in self.modules():
+            if isinstance(layer, nn.BatchNorm2d):
+                layer.reset_running_stats()  # ImageNet's do not describe these inputs.
+        self.finish(partial(nn.init.normal_, std=0.01))
+
+    def forward(self, image: Tensor, depth: Tensor) -> Outputs:
+        """Saliency logits at the size of `image` (B, 3, H, W) and `depth` (B, 1, H, W)."""
+        layout = torch.channels_last
+        rgb_maps = self.rgb_encoder(self.standardise(image).contiguous(memory_format=layout))
+        depth_maps = self.depth_encoder(
+            depth.expand(-1, 3, -1, -1).contiguous(memory_format=layout)
+        )
+        size = (-(-image.shape[2] // STRIDE), -(-image.shape[3] // STRIDE))
+        fused = sum(
+            level(rgb_map, depth_map, size)
+            for level, rgb_map, depth_map in zip(self.levels, rgb_maps, depth_maps, strict=True)
+        )
+        logits = self.attention(self.weighting(fused, depth_maps[-1]))
+        return Outputs([resize(logits, image.shape[2:])], [])

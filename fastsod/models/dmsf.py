@@ -1,0 +1,127 @@
+"""DMSF-Net: saliency and depth from RGB alone.
+
+Zhang et al., 2021, "Deep RGB-D Saliency Detection Without Depth".
+"""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from fastsod.models.encoders import DilatedVGG16, Encoder, TimmEncoder
+from fastsod.models.network import ModelConfig, Network, Outputs
+from fastsod.nn import NonLocalBlock
+from fastsod.nn.layers import MergeBlock, Standardise, conv, conv_relu
+
+DILATIONS_AT_STRIDE_8 = (3, 6, 12)
+
+
+class DenseContext(nn.Module):
+    """Dilated branches, each reading all before it and, if guided, the depth branches so far."""
+
+    def __init__(self, inputs: int, width: int, dilations: Sequence[int], guided: bool) -> None:
+        super().__init__()
+        self.stem = conv_relu(inputs, width)
+        self.branches = nn.ModuleList()
+        self.total_width = width
+        for dilation in dilations:
+            reduce = conv_relu(self.total_width * (2 if guided else 1), width)
+            self.branches.append(nn.Sequential(reduce, conv_relu(width, width // 3, 3, dilation)))
+            self.total_width += width // 3
+
+    def forward(self, top: Tensor, guides: Sequence[Tensor] = ()) -> list[Tensor]:
+        scales = [self.stem(top)]
+        for branch in self.branches:
+            scales.append(branch(torch.cat([*scales, *guides[: len(scales)]], dim=1)))
+        return scales
+
+
+class DecoderLevel(nn.Module):
+    """Merges a coarser decoder map with an encoder skip and, in the saliency branch, with depth."""
+
+    def __init__(self, skip_width: int, coarse_width: int, width: int, guided: bool) -> None:
+        super().__init__()
+        self.skip_norm = nn.BatchNorm2d(skip_width)
+        self.merge = MergeBlock(skip_width, coarse_width, width)
+        self.guide = MergeBlock(width, width, width) if guided else None
+        self.head = conv(width, 1)
+
+    def forward(self, skip: Tensor, coarse: Tensor, depth: Tensor | None) -> Tensor:
+        features: Tensor = self.merge(F.relu(self.skip_norm(skip), inplace=True), coarse)
+        return features if self.guide is None else self.guide(features, depth)
+
+
+class Decoder(nn.Module):
+    """Five levels, stored finest first and run coarsest first."""
+
+    def __init__(self, skip_widths: Sequence[int], config: ModelConfig, guided: bool) -> None:
+        super().__init__()
+        coarse_widths = (*config.decoder_widths[1:], config.context_width)
+        widths = zip(skip_widths, coarse_widths, config.decoder_widths, strict=True)
+        self.levels = nn.ModuleList(DecoderLevel(*level, guided) for level in widths)
+
+    def forward(
+        self, skips: Sequence[Tensor], context: Tensor, guides: Sequence[Tensor] = ()
+    ) -> list[Tensor]:
+        maps = [context]
+        for index in reversed(range(len(self.levels))):
+            guide = guides[index] if guides else None
+            maps.insert(0, self.levels[index](skips[index], maps[0], guide))
+        return maps[:-1]
+
+    def read_out(self, maps: Sequence[Tensor]) -> list[Tensor]:
+        heads = [level.get_submodule("head") for level in self.levels]
+        return [heads[index](maps[index]) for index in range(len(maps) if self.training else 1)]
+
+
+class DMSFNet(Network):
+    """A depth branch guides a saliency branch through dense multiscale fusion and the decoder."""
+
+    reads_depth = False
+    resampling = "bilinear"
+
+    def __init__(self, config: ModelConfig, pretrained_backbone: bool) -> None:
+        super().__init__(config)
+        is_vgg16 = config.backbone.partition(".")[0] == "vgg16"
+        encoder_type = DilatedVGG16 if is_vgg16 else TimmEncoder
+        self.encoder: Encoder = encoder_type(config.backbone, pretrained_backbone)
+        self.standardise = Standardise(self.encoder.mean, self.encoder.deviation)
+
+        width, top_width = config.context_width, self.encoder.top_width
+        stride = self.encoder.strides[-1]
+        dilations = [max(1, round(dilation * 8 / stride)) for dilation in DILATIONS_AT_STRIDE_8]
+        self.depth_context = DenseContext(top_width, width, dilations, guided=False)
+        self.saliency_context = DenseContext(top_width, width, dilations, guided=True)
+        dense_width = self.depth_context.total_width
+        self.non_local = NonLocalBlock(2 * dense_width, width, width // 3)
+        self.depth_fusion = conv_relu(dense_width, width)
+        self.saliency_fusion = conv_relu(2 * dense_width + width // 3, width)
+        self.depth_decoder = Decoder(self.encoder.widths, config, guided=False)
+        self.saliency_decoder = Decoder(self.encoder.widths, config, guided=True)
+        self.finish(nn.init.xavier_uniform_)
+
+    def forward(self, image: Tensor, saliency_count: int | None = None) -> Outputs:
+        """Estimate depth for all of `image` (B, 3, H, W), and saliency for its first rows.
+
+        `saliency_count` spares the saliency branch the images that have no mask to learn from.
+        """
+        skips = self.encoder(self.standardise(image).contiguous(memory_format=torch.channels_last))
+        top = self.encoder.top(skips[-1])
+        depth_scales = self.depth_context(top)
+        depth_maps = self.depth_decoder(skips, self.depth_fusion(torch.cat(depth_scales, dim=1)))
+        depth = self.depth_decoder.read_out(depth_maps)
+        if saliency_count == 0:
+            return Outputs([], depth)
+        if saliency_count is not None and saliency_count < len(image):
+            top = top[:saliency_count]
+            skips, depth_scales, depth_maps = (
+                [features[:saliency_count] for features in group]
+                for group in (skips, depth_scales, depth_maps)
+            )
+
+        scales = self.saliency_context(top, depth_scales)
+        attended = self.non_local(torch.cat([*scales, *depth_scales], dim=1))
+        context = self.saliency_fusion(torch.cat([*scales, attended, *depth_scales], dim=1))
+        saliency_maps = self.saliency_decoder(skips, context, depth_maps)
+        return Outputs(self.saliency_decoder.read_out(saliency_maps), depth)
