@@ -1,0 +1,16 @@
+"""The `fastsod` command. Each subcommand imports what it needs only when it runs."""
+
+import click
+
+from fastsod import __version__
+from fastsod.cli.eval import evaluate
+from fastsod.cli.predict import predict
+from fastsod.cli.train import train
+
+
+@click.group(
+    commands=[train, predict, evaluate], context_settings={"help_option_names": ["-h", "--help"]}
+)
+@click.version_option(__version__)
+def main() -> None:
+    """Train, run and score salient object detectors."""

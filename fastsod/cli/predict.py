@@ -1,0 +1,31 @@
+"""`fastsod predict`."""
+
+from pathlib import Path
+
+import click
+
+from fastsod.cli.common import PATH, POLARITY, Command, device_option, precision_option
+
+
+@click.command(cls=Command)
+@click.argument("inputs", type=PATH, nargs=-1, required=True, metavar="INPUT...")
+@click.option(
+    "--out", type=PATH, required=True, metavar="DIR", help="Gets <stem>.png for each image."
+)
+@click.option("--weights", type=PATH, metavar="FILE|RUN", help="What `fastsod train` left.")
+@click.option("--depth", type=PATH, help="For wgi and dmra: a depth map, or a folder of them.")
+@click.option(
+    "--depth-near", type=POLARITY, default="auto", show_default=True, help="How near looks in them."
+)
+@device_option
+@precision_option
+def predict(
+    inputs: tuple[Path, ...], out: Path, weights: Path | None, depth: Path | None, **options: str
+) -> None:
+    """Write a saliency map for each image, or each image in a folder."""
+    from fastsod.extensions import keep_freed_memory
+    from fastsod.inference import Predictor
+    from fastsod.inference.files import predict_files
+
+    keep_freed_memory()
+    predict_files(Predictor(weights, **options), inputs, depth, out, click.echo)

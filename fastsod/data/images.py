@@ -1,0 +1,136 @@
+"""Photos, masks and saliency maps as arrays. Pillow decodes; this module says what pixels mean."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import ExifTags, Image, ImageOps
+
+from fastsod.errors import InputError
+from fastsod.pixels import foreground
+
+MAX_PIXELS = 80_000_000
+GREY_TOLERANCE = 24  # between the channels of a grey picture, which lossy formats pull apart
+RESAMPLING = {"bilinear": Image.Resampling.BILINEAR, "area": Image.Resampling.BOX}
+
+Size = tuple[int, int]  # height, width
+
+
+@contextmanager
+def _opened(path: Path) -> Iterator[Image.Image]:
+    try:
+        with Image.open(path) as image:
+            if image.width * image.height > MAX_PIXELS:
+                raise Image.DecompressionBombError
+            yield image
+    except Image.DecompressionBombError:
+        raise InputError(f"{path} has more than {MAX_PIXELS:,} pixels; shrink it") from None
+    except (OSError, SyntaxError) as error:
+        raise InputError(f"cannot read {path} as an image ({error})") from error
+
+
+def read_size(path: Path) -> Size:
+    """The size that a viewer shows, from the header alone."""
+    with _opened(path) as image:
+        # The base class's method: the PNG plugin's decodes the picture to look for late metadata.
+        orientation = Image.Image.getexif(image).get(ExifTags.Base.Orientation, 1)
+        is_turned = orientation in (5, 6, 7, 8) and image.format != "TIFF"  # TIFF reports it turned
+        return (image.width, image.height) if is_turned else (image.height, image.width)
+
+
+def read_upright(source: Path | Image.Image) -> Image.Image:
+    """Decode a picture and turn it as a viewer would."""
+    if isinstance(source, Image.Image):
+        return ImageOps.exif_transpose(source)
+    with _opened(source) as image:
+        ImageOps.exif_transpose(image, in_place=True)
+        return image
+
+
+def is_wide(image: Image.Image) -> bool:
+    """Whether it has one channel of more than eight bits."""
+    return image.mode.startswith(("I", "F"))
+
+
+def _narrowed(image: Image.Image, name: object) -> NDArray[np.uint8]:
+    """A 16-bit picture, or a float one in [0, 1], at eight bits."""
+    white = 1 if image.mode == "F" else 65535
+    values = np.asarray(image)
+    if not (values.min() >= 0 and values.max() <= white):
+        raise InputError(f"{name} has values outside [0, {white}]")
+    narrow: NDArray[np.uint8] = np.rint(values * (255 / white)).astype(np.uint8)
+    return narrow
+
+
+def _has_colour(image: Image.Image) -> bool:
+    if image.mode in ("1", "L", "LA"):
+        return False
+    red, green, blue = (np.asarray(band, np.int16) for band in image.convert("RGB").split())
+    return bool(max(np.abs(red - green).max(), np.abs(blue - green).max()) > GREY_TOLERANCE)
+
+
+def to_grey(image: Image.Image, name: object, kind: str) -> NDArray[np.uint8]:
+    """The one 8-bit channel of a picture that should hold a `kind` of grey map."""
+    if is_wide(image):
+        return _narrowed(image, name)
+    if image.has_transparency_data:
+        image = image.convert("RGBA")
+    if _has_colour(image):
+        raise InputError(f"{name} is in colour (colour-mapped or HHA?), but a {kind} must be grey")
+    grey = np.asarray(image if image.mode == "L" else image.convert("L"))
+    if image.mode != "RGBA":
+        return grey
+    alpha = np.asarray(image.getchannel("A"))
+    if alpha.min() == alpha.max():
+        return grey
+    # Painted on a clear layer: in one shade, the alpha is the map; otherwise clear counts as black.
+    painted = grey[alpha > 0]
+    if painted.min() == painted.max():
+        return alpha
+    return np.rint(grey * (alpha / 255)).astype(np.uint8)
+
+
+def read_photo(source: Path | Image.Image) -> NDArray[np.uint8]:
+    """(H, W, 3) RGB."""
+    image = read_upright(source)
+    if is_wide(image):
+        image = Image.fromarray(_narrowed(image, source))
+    if image.mode == "P":
+        image = image.convert("RGBA")  # A palette may carry transparency, which RGB cannot take.
+    return np.asarray(image if image.mode == "RGB" else image.convert("RGB"))
+
+
+def read_saliency(path: Path) -> NDArray[np.uint8]:
+    """(H, W) predicted saliency."""
+    return to_grey(read_upright(path), path, "saliency map")
+
+
+def read_mask(path: Path) -> NDArray[np.bool_]:
+    """(H, W), true on the salient object."""
+    image = read_upright(path)
+    values: NDArray[Any]
+    if image.mode == "P" and _has_colour(image.convert("RGBA")):
+        values = np.asarray(image) != 0  # Annotation tools number objects from 1.
+    elif image.mode == "1" or (image.mode.startswith("I") and np.asarray(image).max() <= 255):
+        values = np.asarray(image).astype(np.uint8)  # 0/1 or 0/255, whatever the container
+    else:
+        values = to_grey(image, path, "mask")
+    mask: NDArray[np.bool_] = foreground(values)
+    return mask
+
+
+def resize(values: NDArray[Any], side: int, resampling: str) -> NDArray[Any]:
+    """An 8-bit or float32 picture squeezed to a square, without aliasing."""
+    return np.asarray(Image.fromarray(values).resize((side, side), RESAMPLING[resampling]))
+
+
+def check_same_orientation(size: Size, name: object, photo_size: Size, photo_name: object) -> None:
+    """Maps of another size are resized to fit, but one lying on its side would be ruined by that."""
+    if size != photo_size and size == photo_size[::-1]:
+        raise InputError(
+            f"{name} is {size[1]}×{size[0]} but {photo_name} is {photo_size[1]}×{photo_size[0]}; "
+            "rotate one to match the other"
+        )

@@ -1,0 +1,141 @@
+"""From one picture to its saliency map."""
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from PIL import Image
+from torch import Tensor
+
+from fastsod.data import images
+from fastsod.data.depth import DepthReader, check_polarity
+from fastsod.device import Placement
+from fastsod.errors import InputError
+from fastsod.models import Outputs, load_model
+from fastsod.nn.layers import resize
+
+Picture = str | os.PathLike[str] | Image.Image | NDArray[Any]
+
+
+class Prepared(NamedTuple):
+    """One picture at the network's input size."""
+
+    image: NDArray[np.uint8]  # (S, S, 3)
+    depth: NDArray[np.float32] | None  # (S, S)
+    size: images.Size  # of the source
+
+
+def _as_source(picture: Picture, name: str) -> Path | Image.Image | NDArray[Any]:
+    if isinstance(picture, str | os.PathLike):
+        return Path(picture)
+    if not isinstance(picture, Image.Image | np.ndarray):
+        raise InputError(
+            f"{name} must be a path, a PIL image or an array, not {type(picture).__name__}"
+        )
+    return picture
+
+
+def _read_photo(picture: Picture) -> NDArray[np.uint8]:
+    source = _as_source(picture, "image")
+    if not isinstance(source, np.ndarray):
+        return images.read_photo(source)
+    is_picture = source.ndim >= 2 and source.shape[2:] in ((), (3,), (4,)) and source.size > 0
+    if source.dtype != np.uint8 or not is_picture:
+        raise InputError(
+            "an image array must be uint8 of shape (H, W), (H, W, 3) or (H, W, 4), "
+            f"not {source.dtype} of shape {source.shape}"
+        )
+    return source if source.shape[2:] == (3,) else images.read_photo(Image.fromarray(source))
+
+
+class Predictor:
+    """Runs a trained network on pictures of any size.
+
+    Args:
+        weights: a weight file, or a run folder of `fastsod train`.
+        device: "auto", "cpu", "cuda" or "cuda:N".
+        precision: "auto", "fp32" or "bf16".
+        depth_near: whether near is "bright" or "dark" in the depth maps. "auto" reads 16-bit and
+            float maps as distances, and refuses 8-bit ones, whose polarity one map cannot show.
+    """
+
+    def __init__(
+        self,
+        weights: str | os.PathLike[str] | None = None,
+        device: str | torch.device = "auto",
+        precision: str = "auto",
+        depth_near: str = "auto",
+    ) -> None:
+        if weights is None:
+            raise InputError(
+                "fastsod ships no weights; run `fastsod train` and pass its run folder"
+            )
+        check_polarity(depth_near)
+        self.depth_reader = DepthReader(depth_near, depth_near)
+        self.placement = Placement.choose(device, precision)
+        self.model = load_model(Path(weights)).to(self.placement.device)
+
+    def __call__(self, image: Picture, depth: Picture | None = None) -> NDArray[np.float32]:
+        """The (H, W) saliency in [0, 1] of a path, a PIL image or a uint8 RGB array."""
+        return self.predict([self.prepare(image, depth)])[0]
+
+    def estimate_depth(self, image: Picture) -> NDArray[np.float32]:
+        """DMSF-Net's (H, W) relative depth, stretched to [0, 1] with near high."""
+        if self.model.reads_depth:
+            raise InputError(
+                f"{self.model.config.architecture} reads depth; only dmsf estimates it"
+            )
+        prepared = self.prepare(image)
+        depth = resize(self._run([prepared]).depth[0].float(), prepared.size)[0, 0]
+        depth = depth - depth.min()
+        return (depth / depth.max().clamp_min(1e-12)).numpy(force=True)
+
+    def check_depth_given(self, is_given: bool) -> None:
+        name = self.model.config.architecture
+        if self.model.reads_depth and not is_given:
+            raise InputError(f"{name} weights need depth maps; pass --depth (depth= in Python)")
+        if is_given and not self.model.reads_depth:
+            raise InputError(f"{name} weights read RGB alone; leave out --depth (depth= in Python)")
+
+    def prepare(
+        self, image: Picture, depth: Picture | None = None, reader: DepthReader | None = None
+    ) -> Prepared:
+        """Decode and resize one input for `predict`. Several threads may do this at once."""
+        self.check_depth_given(depth is not None)
+        photo = _read_photo(image)
+        size, shrink = (
+            (photo.shape[0], photo.shape[1]),
+            (self.model.config.image_size, self.model.resampling),
+        )
+        if depth is None:
+            return Prepared(images.resize(photo, *shrink), None, size)
+        source = _as_source(depth, "depth")
+        nearness, valid = (reader or self.depth_reader)(source)
+        name = source if isinstance(source, Path) else "depth"
+        images.check_same_orientation(nearness.shape, name, size, "its photo")
+        if not valid.any():
+            raise InputError(f"{name} has no valid pixel: all are 0 or not finite")
+        return Prepared(images.resize(photo, *shrink), images.resize(nearness, *shrink), size)
+
+    def predict(self, batch: Sequence[Prepared]) -> list[NDArray[np.float32]]:
+        """The saliency maps of prepared inputs, from one pass of the network."""
+        saliency = self._run(batch).saliency[0].float().sigmoid()
+        return [
+            resize(small[None], prepared.size)[0, 0].clamp(0, 1).numpy(force=True)
+            for small, prepared in zip(saliency, batch, strict=True)
+        ]
+
+    def _stacked(self, arrays: Sequence[Any]) -> Tensor:
+        return torch.from_numpy(np.stack(arrays)).to(self.placement.device)
+
+    def _run(self, batch: Sequence[Prepared]) -> Outputs:
+        inputs = [self._stacked([item.image for item in batch]).permute(0, 3, 1, 2) / 255]
+        if self.model.reads_depth:
+            inputs.append(self._stacked([item.depth for item in batch])[:, None])
+        with torch.inference_mode(), self.placement.autocast():
+            outputs: Outputs = self.model(*inputs)
+        return outputs

@@ -1,0 +1,114 @@
+"""Scores averaged over a dataset."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fastsod.backend import current_backend
+from fastsod.errors import InputError
+from fastsod.metrics.inputs import as_images, prepare
+from fastsod.score_rows import COLUMNS, CURVES, LEVELS, SCALARS, score_arrays
+from fastsod.threads import usable_cores
+
+ILLEGAL_VALUES = (
+    "a float pred must lie in [0, 1] (apply a sigmoid to logits), and nothing may be NaN"
+)
+
+
+class SaliencyMetrics:
+    """Averages MAE, S, max, mean and adaptive F and E, and weighted F over images.
+
+    Its memory does not grow with the number of images, and `update` never waits for a GPU.
+    """
+
+    def __init__(self, weighted_f: bool = True) -> None:
+        self.weighted_f = weighted_f
+        self.reset()
+
+    def reset(self) -> None:
+        self._count = 0
+        # By device, where the images were: the sum of their rows, and whether all were legal.
+        self._totals: dict[str, tuple[Any, Any]] = {}
+
+    def update(self, pred: Any, mask: Any) -> None:
+        """Add one image (H, W), a batch (B, H, W) or (B, 1, H, W), or a list of any sizes.
+
+        Args:
+            pred: uint8, or float in [0, 1]. It is resized to its mask if they differ.
+            mask: boolean; float, salient above 0.5; or integer, salient above 128, or at 1 if that
+                is its largest value.
+        """
+        preds, masks = as_images(pred, "pred"), as_images(mask, "mask")
+        if len(preds) != len(masks):
+            raise InputError(f"pred holds {len(preds)} images but mask holds {len(masks)}")
+        by_device: dict[str, list[tuple[Any, Any, Any]]] = {}
+        for prepared in map(prepare, preds, masks):
+            on_host = isinstance(prepared[0], np.ndarray)
+            if on_host and not prepared[2]:
+                raise InputError(ILLEGAL_VALUES)
+            by_device.setdefault("cpu" if on_host else str(prepared[0].device), []).append(prepared)
+        for device, images in by_device.items():
+            levels, truths, legalities = zip(*images, strict=True)
+            self._add(device, self._score(device, levels, truths).sum(0), *legalities)
+        self._count += len(preds)
+
+    def merge(self, other: "SaliencyMetrics") -> None:
+        """Add the images that `other` has seen."""
+        if other.weighted_f != self.weighted_f:
+            raise InputError("cannot merge metrics with and without weighted_f")
+        for device, (total, is_legal) in other._totals.items():
+            self._add(device, total, is_legal)
+        self._count += other._count
+
+    def _score(self, device: str, preds: Any, masks: Any) -> Any:
+        if device == "cpu" and current_backend() != "reference":
+            return score_arrays(preds, masks, self.weighted_f, current_backend(), usable_cores())
+        import torch
+
+        from fastsod.ops import saliency_metrics
+
+        if device != "cpu":
+            return saliency_metrics(preds, masks, self.weighted_f)
+        preds, masks = (
+            [torch.from_numpy(image.copy()) for image in side] for side in (preds, masks)
+        )
+        return saliency_metrics(preds, masks, self.weighted_f).numpy()
+
+    def _add(self, device: str, rows_sum: Any, *legalities: Any) -> None:
+        total, all_legal = self._totals.get(device, (0, True))
+        for is_legal in legalities:
+            all_legal = all_legal & is_legal
+        self._totals[device] = total + rows_sum, all_legal
+
+    def _mean_row(self) -> NDArray[np.float64]:
+        if self._count == 0:
+            raise InputError("there is nothing to score yet; call update() first")
+        row = np.zeros(COLUMNS)
+        for device, (total, is_legal) in self._totals.items():
+            if not is_legal:
+                raise InputError(ILLEGAL_VALUES)
+            row += total if device == "cpu" else total.numpy(force=True)
+        return row / self._count
+
+    @property
+    def empty_masks(self) -> int:
+        """How many masks had no foreground. They score F = 0 and stay in the averages."""
+        return round(float(self._mean_row()[SCALARS.index("is_empty")]) * self._count)
+
+    def curves(self) -> dict[str, NDArray[np.float64]]:
+        """Mean precision, recall, f and e at each threshold from 255 down to 0."""
+        return dict(zip(CURVES, self._mean_row()[len(SCALARS) :].reshape(-1, LEVELS), strict=True))
+
+    def compute(self) -> dict[str, float]:
+        """The scores and the image count. Max and mean are taken over the averaged curve."""
+        scalars = dict(zip(SCALARS, self._mean_row().tolist(), strict=False))
+        curves = self.curves()
+        scores = {"mae": scalars["mae"], "s": scalars["s"]}
+        for name in ("f", "e"):
+            scores[f"max_{name}"] = float(curves[name].max())
+            scores[f"mean_{name}"] = float(curves[name].mean())
+            scores[f"adp_{name}"] = scalars[f"adp_{name}"]
+        if self.weighted_f:
+            scores["weighted_f"] = scalars["weighted_f"]
+        return scores | {"count": self._count}

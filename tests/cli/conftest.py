@@ -1,0 +1,64 @@
+import shutil
+
+import pytest
+from click.testing import CliRunner
+
+from fastsod.cli import main
+from fastsod.data.demo import write_scenes
+
+
+@pytest.fixture(scope="session")
+def command():
+    """Run `fastsod`, expecting success, or with `fails` that message and no traceback."""
+
+    def run(*arguments, fails=None):
+        result = CliRunner().invoke(main, list(map(str, arguments)), catch_exceptions=False)
+        assert result.exit_code == (0 if fails is None else 1), result.output
+        assert (fails or "") in result.output
+        return result.output
+
+    return run
+
+
+@pytest.fixture(scope="session")
+def scenes(tmp_path_factory):
+    """Folders named after their labels: both, masks and depth."""
+    root = tmp_path_factory.mktemp("scenes")
+    write_scenes(root / "both", 10, seed=0)
+    for label in ("masks", "depth"):
+        for folder in ("images", label):
+            shutil.copytree(root / "both" / folder, root / label / folder)
+    return root
+
+
+@pytest.fixture(scope="session")
+def train_briefly(command):
+    def run(*arguments, **expectations):
+        brief = [
+            "--no-pretrained",
+            "--backbone",
+            "lcnet_035",
+            "--image-size",
+            64,
+            "--batch-size",
+            2,
+        ]
+        return command("train", *brief, "--steps", 3, *arguments, **expectations)
+
+    return run
+
+
+@pytest.fixture(scope="session")
+def rgb_run(train_briefly, scenes, tmp_path_factory):
+    run = tmp_path_factory.mktemp("rgb")
+    train_briefly("--data", scenes / "both", "--out", run)
+    return run
+
+
+@pytest.fixture(scope="session")
+def rgbd_run(train_briefly, scenes, tmp_path_factory):
+    run = tmp_path_factory.mktemp("rgbd")
+    train_briefly(
+        "--model", "wgi", "--data", scenes / "both", "--val", scenes / "both", "--out", run
+    )
+    return run
