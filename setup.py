@@ -20,7 +20,7 @@ from setuptools.command.build_ext import build_ext
 
 CSRC = Path(__file__).resolve().parent / "csrc"
 CXX = shlex.split(os.environ.get("CXX", "c++"))
-NVCC = shutil.which("nvcc")
+NVCC = shutil.which(os.environ.get("NVCC", "nvcc"))
 INCLUDES = [f"-I{path}" for path in (CSRC, pybind11.get_include(), sysconfig.get_path("include"))]
 # No fast-math: the kernels rely on NaN and on exact rounding. These two only allow vectorising.
 CXX_FLAGS = [
@@ -93,7 +93,11 @@ class NinjaBuild(build_ext):
             writer.rule("link", "$tool $in $flags -o $out")
             for extension in self.extensions:
                 self.describe(writer, extension, openmp)
-        subprocess.run([Path(ninja.BIN_DIR, "ninja"), "-C", folder], check=True)
+        if subprocess.run([Path(ninja.BIN_DIR, "ninja"), "-C", folder], check=False).returncode:
+            cure = (
+                " They need nvcc 12 or later; NVCC=none leaves the CUDA ones out." if NVCC else ""
+            )
+            sys.exit(f"fastsod's kernels did not compile; the cause is above.{cure}")
 
     def describe(self, writer: ninja.Writer, extension: Extension, openmp: list[str]) -> None:
         module = extension.name.rpartition(".")[2]

@@ -11,12 +11,11 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from .runtime import block_for, block_of_image, dot_precision, launch, load_tile, store_tile
+from .runtime import LAUNCH, block_for, block_of_image, dot_precision, launch, load_tile, store_tile
 
 # By bytes per element: tokens per tile, channels per slice of the logits, most channels written.
 # All fit the 99 KB of shared memory of consumer cards.
-TILES = {2: (64, 64, 256), 4: (32, 32, 128)}
-LAUNCH = {"num_warps": 8, "num_stages": 2}
+TILES = {2: (64, 32, 256), 4: (32, 32, 128)}
 
 
 @triton.jit

@@ -11,11 +11,10 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from .runtime import block_for, block_of_image, dot_precision, launch, load_tile, store_tile
+from .runtime import LAUNCH, block_for, block_of_image, dot_precision, launch, load_tile, store_tile
 
 # By bytes per element: pixels per tile, most channels per tile.
 TILES = {2: (64, 64), 4: (64, 32)}
-LAUNCH = {"num_warps": 8, "num_stages": 2}
 WEIGHT_GRADIENT_PROGRAMS = 1024  # a few for each multiprocessor of the largest GPUs
 
 
@@ -200,7 +199,7 @@ def input_gradient(grad_out: Tensor, weight: Tensor) -> Tensor:
 
 
 def weight_gradient(grad_out: Tensor, source: Tensor, groups: int, kernel: int) -> Tensor:
-    """The fp32 (outputs, inputs / groups, kernel, kernel) gradient. With groups, the two are equal."""
+    """In fp32, (outputs, inputs / groups, kernel, kernel). Groups need outputs = inputs."""
     batch, height, width, inputs = source.shape
     outputs, group, row_count = grad_out.shape[3], inputs // groups, batch * height * width
     shared = tile_constants(source, group)
@@ -214,7 +213,8 @@ def weight_gradient(grad_out: Tensor, source: Tensor, groups: int, kernel: int) 
     launch(
         _weight_gradient_kernel,
         (*tiles, parts),
-        *(grad_out, source, partials, row_count, rows_per_part, height, width),
+        grad_out,
+        *(source, partials, row_count, rows_per_part, height, width),
         *(outputs, inputs, groups, kernel**2, span, pixels, block, shared["PRECISION"]),
         **LAUNCH,
     )

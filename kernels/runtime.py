@@ -11,6 +11,8 @@ from fastsod.errors import KernelUnavailableError
 
 IS_INTERPRETED = triton.knobs.runtime.interpret
 SMALLEST_DOT = 16  # the least side of a tensor-core product
+# For kernels that multiply. Without `maxnreg`, ptxas may spill a little to raise occupancy.
+LAUNCH = {"num_warps": 8, "num_stages": 2, "maxnreg": 255}
 
 
 def launch(kernel: Any, grid: tuple[int, ...], first: Tensor, *others: Any, **options: Any) -> None:
@@ -21,7 +23,7 @@ def launch(kernel: Any, grid: tuple[int, ...], first: Tensor, *others: Any, **op
         raise KernelUnavailableError(
             "Triton runs CPU tensors only if TRITON_INTERPRET=1 is set first"
         )
-    with torch.cuda.device_of(first):
+    with torch.cuda.device(first.get_device()):
         kernel[grid](first, *others, **options)
 
 

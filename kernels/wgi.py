@@ -12,8 +12,7 @@ from . import grouped_conv
 from .grouped_conv import convolve_tile
 from .runtime import block_for, block_of_image, launch, load_row, load_tile, store_tile
 
-# Output channels per program, by bytes per element. Past these, the convolution is repeated.
-MOST_OUTPUTS = {2: 256, 4: 128}
+MOST_OUTPUTS = 128  # channels per program: more spill, and each program repeats the convolution
 SUM_TILE = 64
 
 
@@ -203,7 +202,7 @@ def forward(
     """Convolve, gate, mix and add, writing nothing but the result."""
     batch, height, width, _ = rgb.shape
     outputs = len(mix_weight)
-    out_block = block_for(outputs, MOST_OUTPUTS[rgb.element_size()])
+    out_block = block_for(outputs, MOST_OUTPUTS)
     out = rgb.new_empty((batch, height, width, outputs))
     launch(
         _forward_kernel,

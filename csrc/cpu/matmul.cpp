@@ -8,8 +8,9 @@
 namespace fastsod {
 namespace {
 
-using Vector = float __attribute__((vector_size(4 * kLanes), aligned(4), may_alias));
-using Quad = float __attribute__((vector_size(16), aligned(4), may_alias));
+// Typedefs, because Clang ignores the alignment in an alias declaration.
+typedef float Vector __attribute__((vector_size(4 * kLanes), aligned(4), may_alias));
+typedef float Quad __attribute__((vector_size(16), aligned(4), may_alias));
 
 // Two multiply-add units with a latency of four need eight independent sums.
 constexpr int kNarrowTileRows = 8;

@@ -80,7 +80,7 @@ void count_half(const ImagePair& image, Range rows, int64_t split_column,
 
 void metrics(const std::vector<ImagePair>& images, double* rows, bool with_weighted_f,
              int threads) {
-  parallel_for(threads, images.size(), [&](int64_t index) {
+  const auto score = [&](int64_t index) {
     const ImagePair& image = images[index];
     const Split split = find_split(image);
     Counts counts;
@@ -93,7 +93,9 @@ void metrics(const std::vector<ImagePair>& images, double* rows, bool with_weigh
     write_scalars(counts, summary, row);
     for (int point = 0; point < kLevels; ++point) write_curve_point(summary, point, row);
     row[kWeightedF] = with_weighted_f ? image_weighted_f(image, summary) : NAN;
-  });
+  };
+  // People spread scoring over forked processes.
+  parallel_for(threads, images.size(), score, Pool::kOwn);
 }
 
 }  // namespace fastsod

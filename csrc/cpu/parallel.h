@@ -10,34 +10,41 @@
 
 namespace fastsod {
 
+// OpenMP's pool is the quicker to wake, but it hangs in a process forked after its first use.
+enum class Pool { kOpenMp, kOwn };
+
+// Runs `work` on up to `threads` threads at once, of which `useful` can be kept busy.
+template <class Work>
+void run_together(int threads, int64_t useful, [[maybe_unused]] Pool pool, const Work& work) {
+#ifdef _OPENMP
+  if (pool == Pool::kOpenMp && useful > 1) {
+    // All of them, because a team of another size than torch's would end and start threads.
+#pragma omp parallel num_threads(threads)
+    work();
+    return;
+  }
+#endif
+  std::vector<std::thread> helpers;
+  for (int helper = 1; helper < lesser<int64_t>(threads, useful); ++helper) {
+    helpers.emplace_back(work);
+  }
+  work();
+  for (std::thread& helper : helpers) helper.join();
+}
+
 // Calls task(0) to task(count - 1), each on whichever thread is free.
 template <class Task>
-void parallel_for(int threads, int64_t count, Task task) {
+void parallel_for(int threads, int64_t count, Task task, Pool pool = Pool::kOpenMp) {
   std::atomic<int64_t> next{0};
   std::atomic<bool> failed{false};
   std::exception_ptr failure;
-  const auto work = [&] {
+  run_together(threads, count, pool, [&] {
     try {
       for (int64_t index; (index = next++) < count;) task(index);
     } catch (...) {  // Leaving a thread, an exception would end the process.
       if (!failed.exchange(true)) failure = std::current_exception();
     }
-  };
-  if (threads < 2 || count < 2) {
-    work();
-  } else {
-#ifdef _OPENMP
-#pragma omp parallel num_threads(threads)
-    work();
-#else
-    std::vector<std::thread> helpers;
-    for (int helper = 1; helper < lesser<int64_t>(threads, count); ++helper) {
-      helpers.emplace_back(work);
-    }
-    work();
-    for (std::thread& helper : helpers) helper.join();
-#endif
-  }
+  });
   if (failure) std::rethrow_exception(failure);
 }
 

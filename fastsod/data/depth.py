@@ -93,7 +93,7 @@ def normalise_depth(raw: NDArray[Any], near: str) -> Depth:
     An 8-bit map is value/255 and needs its polarity. Any other is a distance unless `near` is
     "bright"; its zeros and non-finite values are holes, and the rest is stretched to [0, 1].
     """
-    values = raw.astype(np.float32 if raw.itemsize <= 2 else np.float64)
+    values: NDArray[Any] = raw.astype(np.float32 if raw.itemsize <= 2 else np.float64)
     if raw.dtype == np.uint8:
         if near == "auto":
             raise _undecided("one 8-bit depth map")
@@ -113,7 +113,7 @@ def normalise_depth(raw: NDArray[Any], near: str) -> Depth:
 
 
 def _contrast(raw: NDArray[np.uint8], mask_path: Path | None) -> float | None:
-    """How much brighter a map's salient object is than its background, or its bottom than its top."""
+    """How much brighter the salient object is than the rest, or the bottom than the top."""
     side = 96
     values = images.resize(raw, side, "area").astype(np.float32)
     if mask_path is None:
@@ -127,7 +127,7 @@ def _contrast(raw: NDArray[np.uint8], mask_path: Path | None) -> float | None:
 
 
 def decide_polarity(depths: Sequence[Path], masks: Sequence[Path | None]) -> str:
-    """ "bright" or "dark" for a folder's 8-bit maps; "auto" if it has none, as distances need none."""
+    """The polarity of a folder's 8-bit maps, or "auto" if it holds only distances."""
     chosen = range(0, len(depths), -(-len(depths) // EVIDENCE_MAPS))
     raws = ((read_raw_depth(depths[index]), masks[index]) for index in chosen)
     evidence = [_contrast(raw, mask) for raw, mask in raws if raw.dtype == np.uint8]

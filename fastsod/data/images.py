@@ -22,12 +22,15 @@ Size = tuple[int, int]  # height, width
 @contextmanager
 def _opened(path: Path) -> Iterator[Image.Image]:
     try:
-        with Image.open(path) as image:
+        # Given a name, Pillow maps uncompressed files into memory, and then garbles a turned TIFF.
+        with path.open("rb") as file, Image.open(file) as image:
             if image.width * image.height > MAX_PIXELS:
                 raise Image.DecompressionBombError
             yield image
     except Image.DecompressionBombError:
         raise InputError(f"{path} has more than {MAX_PIXELS:,} pixels; shrink it") from None
+    except Image.UnidentifiedImageError:
+        raise InputError(f"cannot read {path}: it is empty, damaged or not a picture") from None
     except (OSError, SyntaxError) as error:
         raise InputError(f"cannot read {path} as an image ({error})") from error
 
@@ -88,9 +91,15 @@ def to_grey(image: Image.Image, name: object, kind: str) -> NDArray[np.uint8]:
         return grey
     # Painted on a clear layer: in one shade, the alpha is the map; otherwise clear counts as black.
     painted = grey[alpha > 0]
-    if painted.min() == painted.max():
-        return alpha
-    return np.rint(grey * (alpha / 255)).astype(np.uint8)
+    if painted.min() < painted.max():
+        on_black: NDArray[np.uint8] = np.rint(grey * (alpha / 255)).astype(np.uint8)
+        return on_black
+    if painted.max() < grey.max():
+        raise InputError(
+            f"{name} is clear where it is brightest, so either part could be the object; "
+            "save it without transparency"
+        )
+    return alpha
 
 
 def read_photo(source: Path | Image.Image) -> NDArray[np.uint8]:
@@ -128,7 +137,7 @@ def resize(values: NDArray[Any], side: int, resampling: str) -> NDArray[Any]:
 
 
 def check_same_orientation(size: Size, name: object, photo_size: Size, photo_name: object) -> None:
-    """Maps of another size are resized to fit, but one lying on its side would be ruined by that."""
+    """Maps of another size are resized to fit, which would ruin one lying on its side."""
     if size != photo_size and size == photo_size[::-1]:
         raise InputError(
             f"{name} is {size[1]}×{size[0]} but {photo_name} is {photo_size[1]}×{photo_size[0]}; "

@@ -38,8 +38,9 @@ def _resize_axis(values: NDArray[Any], length: int) -> NDArray[np.float64]:
     positions = ((np.arange(length) + 0.5) * (len(values) / length) - 0.5).clip(0, last)
     before = positions.astype(np.intp)
     weights = (positions - before)[:, None]
-    mixed: NDArray[np.float64] = values[before] * (1 - weights)
-    return mixed + values[np.minimum(before + 1, last)] * weights
+    after = np.minimum(before + 1, last)
+    mixed: NDArray[np.float64] = values[before] * (1 - weights) + values[after] * weights
+    return mixed
 
 
 def _resized(pred: Any, size: tuple[int, int]) -> Any:

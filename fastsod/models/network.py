@@ -42,7 +42,7 @@ class Network(nn.Module):
         return (child for child in self.children() if isinstance(child, Encoder))
 
     def finish(self, initialise: Callable[[Tensor], object]) -> None:
-        """Initialise the convolutions outside the encoders, and lay all weights out channels-last."""
+        """Initialise the convolutions outside the encoders, and make all weights channels-last."""
         for child in self.children():
             if isinstance(child, Encoder):
                 continue
@@ -50,4 +50,4 @@ class Network(nn.Module):
                 if isinstance(layer, nn.Conv2d) and layer.bias is not None:
                     initialise(layer.weight)
                     nn.init.zeros_(layer.bias)
-        self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self.to(memory_format=torch.channels_last)

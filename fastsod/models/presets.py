@@ -36,7 +36,8 @@ def preset_config(
     image_size = preset.image_size if image_size is None else image_size
     if not SMALLEST_IMAGE_SIZE <= image_size <= LARGEST_IMAGE_SIZE:
         raise InputError(
-            f"the image size must be {SMALLEST_IMAGE_SIZE} to {LARGEST_IMAGE_SIZE}, not {image_size}"
+            f"the image size must be {SMALLEST_IMAGE_SIZE} to {LARGEST_IMAGE_SIZE}, "
+            f"not {image_size}"
         )
     return replace(preset, backbone=backbone or preset.backbone, image_size=image_size)
 

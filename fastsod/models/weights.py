@@ -1,4 +1,4 @@
-"""Weight files: safetensors with the model's config inside, so that one file is enough to predict."""
+"""Weight files: safetensors with the model's config inside, so one file is enough to predict."""
 
 import json
 from dataclasses import asdict

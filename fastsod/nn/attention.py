@@ -1,5 +1,6 @@
 """DMSF-Net's non-local block."""
 
+import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
@@ -8,7 +9,7 @@ from fastsod.ops import nonlocal_attention
 
 
 class NonLocalBlock(nn.Module):
-    """ReLU(BatchNorm(output(softmax(QKᵀ)V))) over all positions: one head, unscaled, no residual."""
+    """ReLU(BatchNorm(output(softmax(QKᵀ)V))) over all positions: unscaled, no residual."""
 
     def __init__(self, inputs: int, width: int, outputs: int) -> None:
         super().__init__()
@@ -28,5 +29,5 @@ class NonLocalBlock(nn.Module):
         assert self.value.bias is not None
         bias = F.linear(self.value.bias, output_weight, self.output.bias)
         v = F.linear(tokens, output_weight @ self.value.weight.flatten(1), bias)
-        attended = nonlocal_attention(q, k, v).unflatten(1, features.shape[2:]).permute(0, 3, 1, 2)
-        return F.relu(self.norm(attended), inplace=True)
+        attended = torch.unflatten(nonlocal_attention(q, k, v), 1, features.shape[2:])
+        return F.relu(self.norm(attended.permute(0, 3, 1, 2)), inplace=True)

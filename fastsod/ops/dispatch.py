@@ -39,7 +39,7 @@ def _has_kernel(op: str, device: torch.device) -> bool:
 
 
 def choose_backend(op: str, tensor: Tensor) -> str:
-    """The backend for a call of `op` on `tensor`. The kernels compute in fp32, so not for float64."""
+    """The backend for a call of `op` on `tensor`. Only the reference computes in float64."""
     if current_backend() == "reference" or tensor.dtype == torch.float64:
         return "reference"
     return current_backend() if _has_kernel(op, tensor.device) else "reference"

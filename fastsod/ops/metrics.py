@@ -1,4 +1,4 @@
-"""The saliency metrics as a torch op. `fastsod.metrics.SaliencyMetrics` is the everyday interface."""
+"""The saliency metrics as a torch op. `fastsod.metrics` has the everyday interface."""
 
 from collections.abc import Sequence
 from typing import Any

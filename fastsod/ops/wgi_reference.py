@@ -20,7 +20,7 @@ def wgi_fusion(
     groups = rgb.shape[1] // conv_weight.shape[1]
 
     def by_group(features: Tensor) -> Tensor:
-        return features.unflatten(1, (groups, -1))  # (B, groups, g, H, W)
+        return torch.unflatten(features, 1, (groups, -1))  # (B, groups, g, H, W)
 
     refined = F.conv2d(depth, conv_weight, conv_bias, padding=1, groups=groups)
     logits = F.conv2d(refined.mean(dim=(2, 3), keepdim=True), gate_weight, gate_bias, groups=groups)

@@ -15,7 +15,7 @@ FEWEST_DEFAULT_STEPS = 300
 
 @dataclass(frozen=True)
 class TrainConfig:
-    """What `fastsod train` takes; docs/training.md explains each setting. None means the default."""
+    """What `fastsod train` takes; docs/training.md explains each setting. None is the default."""
 
     data: tuple[str, ...]
     out: Path
@@ -43,9 +43,7 @@ class TrainConfig:
         if not 0 <= self.seed < 2**63:
             raise InputError(f"--seed must lie in [0, 2**63), not {self.seed}")
         if len(self.depth_near) not in (0, 1, len(self.data) + len(self.val)):
-            raise InputError(
-                "give --depth-near once for all, or once for each --data, then each --val"
-            )
+            raise InputError("give --depth-near once, or once for each --data and --val")
 
     def polarities(self) -> tuple[str, ...]:
         """The depth polarity of each of `data`, then of each of `val`."""
@@ -53,7 +51,7 @@ class TrainConfig:
         return given * (len(self.data) + len(self.val)) if len(given) == 1 else given
 
     def with_defaults(self) -> "TrainConfig":
-        """Fill in what depends on whether this is the demo, which is short and downloads nothing."""
+        """Fill in the defaults that differ for the demo, which is small and downloads nothing."""
         is_demo = self.data == (DEMO,)
         config = replace(self, pretrained=not is_demo) if self.pretrained is None else self
         if is_demo and self.image_size is None:

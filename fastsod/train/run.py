@@ -26,7 +26,7 @@ from fastsod.train.loop import fit
 
 @contextmanager
 def _new_run_folder(folder: Path) -> Iterator[None]:
-    """Claim an empty folder, and empty it again if set-up fails, so that the command can be retried."""
+    """Claim an empty folder. If set-up fails, empty it again so that a retry can have it."""
     if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
         raise InputError(
             f"{folder} already exists and is not an empty folder; choose another --out"
@@ -67,11 +67,12 @@ def train(config: TrainConfig, report: Callable[[str], None] = print) -> None:
     architecture = preset_config(config.model, config.backbone, config.image_size)
     with _new_run_folder(config.out):
         data, val = _open_datasets(config, ARCHITECTURES[architecture.architecture].reads_depth)
-        for dataset in data:
+        for dataset in (*data, *(dataset for dataset in val if dataset.has_depth)):
             report(dataset.describe())
         if not any(dataset.has_masks for dataset in data):
             report("No dataset has masks, so only depth is learnt and saliency maps will be noise.")
         torch.manual_seed(config.seed)
+        torch.backends.cudnn.benchmark = True  # Every step has the same shapes.
         model = build_model(architecture, bool(config.pretrained)).to(placement.device)
         samples = [sample for dataset in data for sample in dataset.samples]
         side, device = architecture.image_size, placement.device
@@ -97,4 +98,4 @@ def train(config: TrainConfig, report: Callable[[str], None] = print) -> None:
         metrics = score_dataset(Predictor(config.out, device, placement.precision), dataset)
         scores[str(dataset.folder)] = metrics.compute()
         write_json(config.out / "scores.json", scores)
-        report(f"\n{dataset.describe()}\n{format_scores(metrics)}")
+        report(f"\n{dataset.folder}\n{format_scores(metrics)}")

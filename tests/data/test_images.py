@@ -75,6 +75,12 @@ def test_a_coloured_mask_is_refused_and_not_read_as_empty(tmp_path):
         images.read_mask(tmp_path / "red.png")
 
 
+def test_a_mask_whose_white_is_transparent_is_refused_and_not_inverted(tmp_path):
+    picture(MASK * 255).save(tmp_path / "clear.png", transparency=255)
+    with pytest.raises(fastsod.InputError, match="save it without transparency"):
+        images.read_mask(tmp_path / "clear.png")
+
+
 @pytest.mark.parametrize("kept", [0, 20, 60])
 def test_a_truncated_file_is_named(kept, tmp_path):
     picture(GREY).save(path := tmp_path / "cut.png", compress_level=0)

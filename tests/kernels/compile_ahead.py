@@ -11,7 +11,7 @@ import tempfile
 
 import torch
 import triton
-from fastsod.kernels import attention, grouped_conv, wgi
+from fastsod.kernels import attention, grouped_conv, runtime, wgi
 from triton.backends.compiler import GPUTarget
 from triton.compiler import ASTSource
 
@@ -32,7 +32,7 @@ def spilled_bytes(cubin):
 
 
 def compile_instead(kernel, grid, *arguments, **named):
-    options = {name: named.pop(name) for name in ("num_warps", "num_stages") if name in named}
+    options = {name: named.pop(name) for name in runtime.LAUNCH if name in named}
     values = dict(zip(kernel.arg_names, arguments, strict=False)) | named
     signature, constants, hints = {}, {}, {}
     for index, parameter in enumerate(kernel.params):

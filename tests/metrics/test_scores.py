@@ -1,3 +1,5 @@
+import multiprocessing
+
 import numpy as np
 import py_sod_metrics
 import pytest
@@ -122,6 +124,14 @@ def test_a_prediction_is_resized_to_its_mask_without_antialiasing():
         torch.tensor(pred)[None, None].double(), (25, 37), mode="bilinear"
     )
     assert scores(pred, mask) == pytest.approx(scores(resized.round().byte(), mask), abs=1e-4)
+
+
+@pytest.mark.filterwarnings("ignore:.*fork")
+def test_batches_can_be_scored_in_a_forked_process():
+    batch = tuple(zip(soft_scene(24, 24), soft_scene(24, 36), strict=True))
+    expected = scores(*batch)
+    with multiprocessing.get_context("fork").Pool(1) as pool:
+        assert pool.starmap_async(scores, [batch]).get(timeout=120) == [expected]
 
 
 def test_weighted_f_can_be_left_out():

@@ -1,3 +1,4 @@
+import hashlib
 import json
 
 import pytest
@@ -6,6 +7,13 @@ import torch
 
 import fastsod
 from fastsod.models import load_model, save_model
+
+FORMAT_1_LAYOUTS = {
+    "dmsf-lite": "04dcc696b4c0a1c6",
+    "dmsf": "430a2dccb39b0c02",
+    "wgi": "279895fe3dff7e10",
+    "dmra": "ac7827bcde5d6181",
+}
 
 
 @pytest.fixture
@@ -18,6 +26,14 @@ def test_one_file_restores_the_whole_model(model, tmp_path):
     loaded, image = load_model(tmp_path), torch.rand(1, 3, 64, 64)
     assert loaded.config == model.config
     assert torch.equal(loaded(image).saliency[0], model(image).saliency[0])
+
+
+@pytest.mark.parametrize(("name", "digest"), FORMAT_1_LAYOUTS.items())
+def test_format_1_keeps_its_tensors(name, digest):
+    """Stored weights must open for ever: changing a name or a shape needs a migration."""
+    tensors = fastsod.create_model(name, pretrained_backbone=False).state_dict()
+    layout = json.dumps({key: list(value.shape) for key, value in tensors.items()}, sort_keys=True)
+    assert hashlib.sha256(layout.encode()).hexdigest()[:16] == digest
 
 
 def test_a_failed_save_leaves_the_earlier_file(model, tmp_path, monkeypatch):
