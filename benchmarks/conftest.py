@@ -4,7 +4,7 @@ import pytest
 import torch
 
 import fastsod
-from fastsod.extensions import keep_freed_memory
+from fastsod.extensions import instruction_sets, keep_freed_memory
 
 DEVICES = ["cpu", *(["cuda"] if torch.cuda.is_available() else [])]
 
@@ -63,3 +63,19 @@ def measure_autograd(request, measure):
         measure(f"{case}, {request.param}", work, tolerance)
 
     return run
+
+
+def pytest_benchmark_update_json(output_json):
+    """Record what the figures depend on, and drop the host's name and the raw samples."""
+    machine = output_json["machine_info"]
+    output_json["machine_info"] = {
+        "cpu": machine["cpu"].get("brand_raw"),
+        "instruction_set": instruction_sets()[0],
+        "threads": torch.get_num_threads(),
+        "gpu": torch.cuda.get_device_name() if "cuda" in DEVICES else None,
+        "python": machine["python_version"],
+        "torch": torch.__version__,
+    }
+    del output_json["commit_info"]
+    for run in output_json["benchmarks"]:
+        run["stats"].pop("data", None)
