@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import ExifTags, Image, ImageOps
+from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 
 from fastsod.errors import InputError
 from fastsod.pixels import foreground
@@ -29,7 +29,7 @@ def _opened(path: Path) -> Iterator[Image.Image]:
             yield image
     except Image.DecompressionBombError:
         raise InputError(f"{path} has more than {MAX_PIXELS:,} pixels; shrink it") from None
-    except Image.UnidentifiedImageError:
+    except UnidentifiedImageError:
         raise InputError(f"cannot read {path}: it is empty, damaged or not a picture") from None
     except (OSError, SyntaxError) as error:
         raise InputError(f"cannot read {path} as an image ({error})") from error
