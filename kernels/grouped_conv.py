@@ -114,7 +114,6 @@ def _weight_gradient_kernel(
     INPUTS: tl.constexpr,
     GROUPS: tl.constexpr,
     TAPS: tl.constexpr,
-    SPAN: tl.constexpr,
     PIXELS: tl.constexpr,
     BLOCK: tl.constexpr,
     PRECISION: tl.constexpr,
@@ -215,7 +214,7 @@ def weight_gradient(grad_out: Tensor, source: Tensor, groups: int, kernel: int) 
         (*tiles, parts),
         grad_out,
         *(source, partials, row_count, rows_per_part, height, width),
-        *(outputs, inputs, groups, kernel**2, span, pixels, block, shared["PRECISION"]),
+        *(outputs, inputs, groups, kernel**2, pixels, block, shared["PRECISION"]),
         **LAUNCH,
     )
     return partials.sum(dim=0)

@@ -80,12 +80,15 @@ class Batches:
         def stored(values: NDArray[Any]) -> NDArray[Any]:
             return images.resize(values, self.stored_side, self.resampling)
 
+        photo = images.read_photo(sample.image)
         mask = depth = None
         if sample.mask is not None:
             mask = stored(images.read_mask(sample.mask) * np.uint8(255))[..., None]
         if (planes := sample.read_depth()) is not None:
+            size = (photo.shape[0], photo.shape[1])
+            images.check_same_orientation(planes.valid.shape, sample.depth, size, sample.image)
             depth = np.stack([stored(plane.astype(np.float32)) for plane in planes], axis=-1)
-        return _Decoded(stored(images.read_photo(sample.image)), mask, depth)
+        return _Decoded(stored(photo), mask, depth)
 
     def _fetch(self, sample: Sample) -> tuple[Sample, _Decoded]:
         return sample, self.cache.get(sample) or self._decode(sample)

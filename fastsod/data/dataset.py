@@ -29,11 +29,7 @@ class Sample:
     def read_depth(self) -> Depth | None:
         if self.depth is None or self.depth_reader is None:
             return None
-        depth = self.depth_reader(self.depth)
-        if self.depth.suffix.lower() in ARRAY_SUFFIXES:  # Pictures had their headers checked.
-            size = images.read_size(self.image)
-            images.check_same_orientation(depth.valid.shape, self.depth, size, self.image)
-        return depth
+        return self.depth_reader(self.depth)
 
 
 @dataclass(frozen=True)

@@ -20,7 +20,8 @@ Size = tuple[int, int]  # height, width
 
 
 @contextmanager
-def _opened(path: Path) -> Iterator[Image.Image]:
+def opened(path: Path) -> Iterator[Image.Image]:
+    """A picture not yet decoded. Any failure to read it becomes an `InputError`."""
     try:
         # Given a name, Pillow maps uncompressed files into memory, and then garbles a turned TIFF.
         with path.open("rb") as file, Image.open(file) as image:
@@ -37,7 +38,7 @@ def _opened(path: Path) -> Iterator[Image.Image]:
 
 def read_size(path: Path) -> Size:
     """The size that a viewer shows, from the header alone."""
-    with _opened(path) as image:
+    with opened(path) as image:
         # The base class's method: the PNG plugin's decodes the picture to look for late metadata.
         orientation = Image.Image.getexif(image).get(ExifTags.Base.Orientation, 1)
         is_turned = orientation in (5, 6, 7, 8) and image.format != "TIFF"  # TIFF reports it turned
@@ -48,7 +49,7 @@ def read_upright(source: Path | Image.Image) -> Image.Image:
     """Decode a picture and turn it as a viewer would."""
     if isinstance(source, Image.Image):
         return ImageOps.exif_transpose(source)
-    with _opened(source) as image:
+    with opened(source) as image:
         ImageOps.exif_transpose(image, in_place=True)
         return image
 
@@ -69,7 +70,7 @@ def _narrowed(image: Image.Image, name: object) -> NDArray[np.uint8]:
 
 
 def _has_colour(image: Image.Image) -> bool:
-    if image.mode in ("1", "L", "LA"):
+    if image.mode in ("1", "L"):
         return False
     red, green, blue = (np.asarray(band, np.int16) for band in image.convert("RGB").split())
     return bool(max(np.abs(red - green).max(), np.abs(blue - green).max()) > GREY_TOLERANCE)

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, PngImagePlugin
 
+from fastsod.data import images
 from fastsod.data.dataset import DEPTH_SUFFIXES
 from fastsod.data.depth import DepthReader
 from fastsod.data.pairing import find_partners, list_files, stem
@@ -30,9 +31,9 @@ class Job(NamedTuple):
 
 def _is_ours(path: Path) -> bool:
     try:
-        with Image.open(path) as image:
+        with images.opened(path) as image:
             return bool(image.info.get(SIGNATURE[0]) == SIGNATURE[1])
-    except OSError:
+    except InputError:
         return False
 
 

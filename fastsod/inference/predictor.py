@@ -90,7 +90,8 @@ class Predictor:
                 f"{self.model.config.architecture} reads depth; only dmsf estimates it"
             )
         prepared = self.prepare(image)
-        depth = resize(self._run([prepared]).depth[0].float(), prepared.size)[0, 0]
+        outputs = self._run([prepared], saliency_count=0)
+        depth = resize(outputs.depth[0].float(), prepared.size)[0, 0]
         depth = depth - depth.min()
         return (depth / depth.max().clamp_min(1e-12)).numpy(force=True)
 
@@ -107,10 +108,8 @@ class Predictor:
         """Decode and resize one input for `predict`. Several threads may do this at once."""
         self.check_depth_given(depth is not None)
         photo = _read_photo(image)
-        size, shrink = (
-            (photo.shape[0], photo.shape[1]),
-            (self.model.config.image_size, self.model.resampling),
-        )
+        size = (photo.shape[0], photo.shape[1])
+        shrink = (self.model.config.image_size, self.model.resampling)
         if depth is None:
             return Prepared(images.resize(photo, *shrink), None, size)
         source = _as_source(depth, "depth")
@@ -132,10 +131,10 @@ class Predictor:
     def _stacked(self, arrays: Sequence[Any]) -> Tensor:
         return torch.from_numpy(np.stack(arrays)).to(self.placement.device)
 
-    def _run(self, batch: Sequence[Prepared]) -> Outputs:
+    def _run(self, batch: Sequence[Prepared], **options: int) -> Outputs:
         inputs = [self._stacked([item.image for item in batch]).permute(0, 3, 1, 2) / 255]
         if self.model.reads_depth:
             inputs.append(self._stacked([item.depth for item in batch])[:, None])
         with torch.inference_mode(), self.placement.autocast():
-            outputs: Outputs = self.model(*inputs)
+            outputs: Outputs = self.model(*inputs, **options)
         return outputs

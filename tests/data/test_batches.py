@@ -1,9 +1,12 @@
 import itertools
 from dataclasses import replace
 
+import numpy as np
 import pytest
 import torch
+from PIL import Image
 
+import fastsod
 from fastsod.data import batches
 from fastsod.data.dataset import open_dataset
 from fastsod.data.demo import write_scenes
@@ -36,6 +39,13 @@ def test_labels_stay_on_their_own_pixels_in_mixed_batches(samples):
             batch.depth, batch.image[-len(batch.depth) :, :1], atol=0.005, rtol=0
         )
         assert batch.valid.all()
+
+
+def test_a_depth_array_lying_on_its_side_is_refused(samples, tmp_path):
+    Image.new("RGB", (6, 4)).save(photo := tmp_path / "a.png")
+    np.save(depth := tmp_path / "a.npy", np.ones((6, 4)))
+    with pytest.raises(fastsod.InputError, match=r"a\.npy is 4×6 but .* is 6×4"):
+        take([replace(samples[0], image=photo, mask=None, depth=depth)], 1)
 
 
 def test_every_sample_comes_once_an_epoch(samples):
