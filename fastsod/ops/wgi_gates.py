@@ -1,7 +1,7 @@
 """WGI's gates, found before the convolution whose mean they depend on.
 
 A 3×3 tap of a zero-padded convolution reads every pixel but one row and one column, so the mean of
-the output follows from the input's sums over nine regions: corners, edges and interior. What is
+the output follows from the input's total, its four edges' sums and its corners. What is
 left costs O(C·g) an image, so one fp32 PyTorch version serves every device.
 """
 

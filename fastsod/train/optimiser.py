@@ -13,7 +13,7 @@ WARM_UP_SHARE = 0.05
 # inputs. Past this many, the rate falls to make up for that.
 FULL_RATE_FAN_IN = 100
 # Unscaled logits grow with the product of the query and key weights. At the common rate they reach
-# the thousands within a hundred steps, and attention stops learning.
+# the thousands early in a run, where the softmax is saturated.
 QUERY_KEY_SHARE = 0.03
 
 
