@@ -33,16 +33,17 @@ LINK_FLAGS = [
     "-pthread",
     *shlex.split(os.environ.get("LDFLAGS", "")),
 ]
-# Machine code for Ampere (which Ada runs too) and Hopper, and PTX for the driver on later GPUs.
+# Machine code for Ampere, Ada and Hopper, and PTX for the driver on later GPUs.
 NVCC_FLAGS = [
     *("-std=c++17", "-O3", "-Xcompiler=-fPIC,-fvisibility=hidden", f"-I{CSRC}"),
-    *("-gencode=arch=compute_80,code=sm_80", "-gencode=arch=compute_90,code=[sm_90,compute_90]"),
+    *("-gencode=arch=compute_80,code=sm_80", "-gencode=arch=compute_89,code=sm_89"),
+    "-gencode=arch=compute_90,code=[sm_90,compute_90]",
 ]
 AVX2 = ["-mavx2", "-mfma"]
 AVX512 = [*AVX2, "-mavx512f", "-mavx512bw", "-mavx512dq", "-mavx512vl", "-mprefer-vector-width=512"]
 INSTRUCTION_SETS: dict[str, list[str]] = {"portable": []}
 if platform.machine() == "x86_64":
-    INSTRUCTION_SETS |= {"avx2": AVX2, "avx512": AVX512}
+    INSTRUCTION_SETS |= {"avx2": AVX2, "avx512": AVX512, "avx512bf16": [*AVX512, "-mavx512bf16"]}
 
 
 def report(message: str) -> None:

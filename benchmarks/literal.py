@@ -25,3 +25,32 @@ def wgi_as_printed(
         logits = F.conv2d(F.adaptive_avg_pool2d(refined, 1), gate_weight[group], gate_bias[group])
         parts += [rgb[:, group], refined * logits.softmax(dim=1)]
     return residual + F.conv2d(torch.cat(parts, dim=1), mix_weight, mix_bias)
+
+
+def attention_by_sdpa(q: Tensor, k: Tensor, v: Tensor, scale: float = 1.0) -> Tensor:
+    """With the head axis, without which SDPA takes its quadratic path."""
+    return F.scaled_dot_product_attention(q[:, None], k[:, None], v[:, None], scale=scale)[:, 0]
+
+
+def attention_by_bmm(q: Tensor, k: Tensor, v: Tensor, scale: float = 1.0) -> Tensor:
+    return torch.bmm(torch.bmm(q if scale == 1 else q * scale, k.mT).softmax(dim=2), v)
+
+
+def ranking_batched(
+    pred: Tensor, target: Tensor, pairs: Tensor | None = None, by_topk: bool = False
+) -> Tensor:
+    """Zhang et al.'s ranking loss over 3,000 drawn pairs an image, or over given (B, P, 2) ones."""
+    pred, target = pred.flatten(1), target.flatten(1)
+    if pairs is None:
+        ends = torch.randint(pred.shape[1], (len(pred), 6000), device=pred.device)
+    else:
+        ends = pairs.mT.flatten(1)
+    gap = torch.sub(*pred.gather(1, ends).chunk(2, dim=1)).flatten()
+    a, b = target.gather(1, ends).chunk(2, dim=1)
+    label = ((a > 1.02 * b).float() - (b > 1.02 * a).float()).flatten()
+    losses = torch.where(label == 0, gap.square(), F.softplus(-label * gap))
+    dropped = len(losses) // 4
+    if by_topk:
+        return losses.topk(len(losses) - dropped, sorted=False).values.mean()
+    cut = losses.detach().kthvalue(dropped + 1).values
+    return (losses * (losses >= cut)).sum() / (len(losses) - dropped)

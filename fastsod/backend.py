@@ -6,7 +6,7 @@ from contextlib import contextmanager
 
 from fastsod.errors import InputError
 
-INSTRUCTION_SETS = ("avx512", "avx2", "portable")
+INSTRUCTION_SETS = ("avx512bf16", "avx512", "avx2", "portable")
 BACKENDS = ("auto", "reference", "triton", *INSTRUCTION_SETS)
 
 # A plain global, not a context variable: torch.compile can guard on it and worker threads see it.
@@ -24,9 +24,9 @@ def current_backend() -> str:
 def use_backend(name: str) -> Iterator[None]:
     """Force a backend, for the whole process, inside a `with` block.
 
-    "reference" runs pure PyTorch. "avx512", "avx2" and "portable" pick the build of the C++ kernels
-    that CPU tensors get. "triton" sends CPU tensors to the Triton kernels, which needs
-    TRITON_INTERPRET=1. A backward pass uses the backend of its forward pass.
+    "reference" runs pure PyTorch. "avx512bf16", "avx512", "avx2" and "portable" pick the build of
+    the C++ kernels that CPU tensors get. "triton" sends CPU tensors to the Triton kernels, which
+    needs TRITON_INTERPRET=1. A backward pass uses the backend of its forward pass.
     """
     global _backend
     if name not in BACKENDS:

@@ -15,12 +15,14 @@ def is_float(values: Any) -> bool:
 
 
 def foreground(mask: Any) -> Any:
-    """One mask as booleans: floats above 0.5; integers above 128, or 1 if none is larger."""
+    """Masks as booleans: floats above 0.5; integers above 128, or 1 if its mask has no larger."""
     if "bool" in str(mask.dtype):
         return mask
     if is_float(mask):
         return mask > 0.5
-    return (mask > MASK_THRESHOLD) | ((mask == 1) & (mask.max() == 1))
+    find_largest = mask.max if isinstance(mask, np.ndarray) else mask.amax
+    largest = find_largest((-2, -1))[..., None, None]
+    return (mask > MASK_THRESHOLD) | ((mask == 1) & (largest == 1))
 
 
 def quantise(saliency: Any) -> Any:

@@ -1,9 +1,12 @@
-"""Non-local attention in tiles, with a running softmax forward and recomputation backward.
+"""Non-local attention as large matrix tiles, a chunk of queries at a time.
 
-Heads 512 wide do not fit a tile. So logits accumulate over slices of the channels, and a program
-writes one slice of its result's channels. Tensors are dense (B, tokens, width).
+Heads 512 wide do not fit a fused tile, which would have to recompute its logits for every slice of
+the result. So one kernel writes a chunk's weights to scratch memory of a fixed size, and a second
+multiplies them: two products forward and five backward, each with enough tiles to fill a GPU.
+Tensors are dense (B, tokens, width).
 """
 
+from collections.abc import Iterator
 from typing import Any
 
 import torch
@@ -11,34 +14,78 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from .runtime import LAUNCH, block_for, block_of_image, dot_precision, launch, load_tile, store_tile
+from .runtime import LAUNCH, ceil_div, dot_precision, launch, load_tile, store_tile
 
-# By bytes per element: tokens per tile, channels per slice of the logits, most channels written.
-# All fit the 99 KB of shared memory of consumer cards.
-TILES = {2: (64, 32, 256), 4: (32, 32, 128)}
+# By bytes per element: a tile's side, its depth, and pipeline stages. All fit the 99 KB of shared
+# memory of consumer cards.
+TILES = {2: (128, 32, 4), 4: (64, 32, 2)}
+MEAN_TILE = 32
+SCRATCH_BYTES = 128 * 2**20
+
+
+@triton.jit
+def _load_lines(
+    matrix: tl.tensor,
+    stride: tl.tensor,
+    first: tl.tensor,
+    count: tl.tensor,
+    start: tl.tensor,
+    length: tl.tensor,
+    ARE_COLUMNS: tl.constexpr,
+    SIDE: tl.constexpr,
+    DEPTH: tl.constexpr,
+) -> tl.tensor:
+    """(SIDE, DEPTH) of a matrix's `count` rows or columns, each `length` long; zeros beyond."""
+    lines, along = tl.arange(0, SIDE)[:, None], tl.arange(0, DEPTH)[None, :]
+    if ARE_COLUMNS:
+        pointers = matrix + (tl.cast(start, tl.int64) * stride + first) + (along * stride + lines)
+    else:
+        pointers = matrix + (tl.cast(first, tl.int64) * stride + start) + (lines * stride + along)
+    return tl.load(pointers, mask=(first + lines < count) & (start + along < length), other=0.0)
+
+
+@triton.jit
+def _locate(
+    program: tl.tensor, rows: tl.tensor, columns: tl.tensor, SIDE: tl.constexpr
+) -> tuple[tl.tensor, tl.tensor, tl.tensor]:
+    """The image, first row and first column of a program's tile of a (B, rows, columns) result."""
+    down, across = tl.cdiv(rows, SIDE), tl.cdiv(columns, SIDE)
+    image = (program // (down * across)).to(tl.int64)
+    return image, program // across % down * SIDE, program % across * SIDE
 
 
 @triton.jit
 def _row_products(
     left: tl.tensor,
-    left_rows: tl.tensor,
-    has_left: tl.tensor,
     right: tl.tensor,
-    right_rows: tl.tensor,
-    has_right: tl.tensor,
+    queries: tl.tensor,
+    keys: tl.tensor,
     WIDTH: tl.constexpr,
-    TOKENS: tl.constexpr,
-    SLICE: tl.constexpr,
+    SIDE: tl.constexpr,
+    DEPTH: tl.constexpr,
     PRECISION: tl.constexpr,
 ) -> tl.tensor:
-    """left[left_rows] @ right[right_rows].T in fp32."""
-    products = tl.zeros((TOKENS, TOKENS), tl.float32)
-    for start in range(0, WIDTH, SLICE):
-        channels = start + tl.arange(0, SLICE)
-        a = load_tile(left, left_rows, has_left, channels, WIDTH)
-        b = load_tile(right, right_rows, has_right, channels, WIDTH)
+    """This program's tile of left @ right.T, in fp32."""
+    image, query, key = _locate(tl.program_id(0), queries, keys, SIDE)
+    left += image * queries * WIDTH
+    right += image * keys * WIDTH
+    products = tl.zeros((SIDE, SIDE), tl.float32)
+    for start in range(0, WIDTH, DEPTH):
+        a = _load_lines(left, WIDTH, query, queries, start, WIDTH, False, SIDE, DEPTH)
+        b = _load_lines(right, WIDTH, key, keys, start, WIDTH, False, SIDE, DEPTH)
         products = tl.dot(a, tl.trans(b), products, input_precision=PRECISION)
     return products
+
+
+@triton.jit
+def _scratch_tile(
+    scratch: tl.tensor, queries: tl.tensor, keys: tl.tensor, SIDE: tl.constexpr
+) -> tl.tensor:
+    """This program's tile of a (B, queries, keys) matrix, whose rows are padded to whole tiles."""
+    image, query, key = _locate(tl.program_id(0), queries, keys, SIDE)
+    stride, lines = tl.cdiv(keys, SIDE) * SIDE, tl.arange(0, SIDE)
+    corner = scratch + ((image * queries + query) * stride + key)
+    return corner + (lines[:, None] * stride + lines[None, :])
 
 
 @triton.jit
@@ -48,51 +95,74 @@ def _weight(logits: tl.tensor, largest: tl.tensor) -> tl.tensor:
 
 
 @triton.jit
-def _forward_kernel(
+def _weights_kernel(
     q: tl.tensor,
     k: tl.tensor,
-    v: tl.tensor,
-    out: tl.tensor,
-    stats: tl.tensor,
+    weights: tl.tensor,
+    tile_stats: tl.tensor,
     scale: tl.tensor,
-    query_count: tl.tensor,
-    key_count: tl.tensor,
+    queries: tl.tensor,
+    keys: tl.tensor,
     KEY_WIDTH: tl.constexpr,
-    VALUE_WIDTH: tl.constexpr,
-    TOKENS: tl.constexpr,
-    SLICE: tl.constexpr,
-    WRITTEN: tl.constexpr,
+    SIDE: tl.constexpr,
+    DEPTH: tl.constexpr,
     PRECISION: tl.constexpr,
 ) -> None:
-    image, queries = block_of_image(tl.program_id(0), query_count, TOKENS)
-    has_query = queries < query_count
-    query_rows = image * query_count + queries
-    channels = tl.program_id(1) * WRITTEN + tl.arange(0, WRITTEN)
+    """Weights relative to each row's largest logit in the tile; then that logit and their sum."""
+    image, query, key = _locate(tl.program_id(0), queries, keys, SIDE)
+    lines = tl.arange(0, SIDE)
+    logits = _row_products(q, k, queries, keys, KEY_WIDTH, SIDE, DEPTH, PRECISION)
+    logits = tl.where((key + lines < keys)[None, :], logits * scale, float("-inf"))
+    largest = tl.maximum(tl.max(logits, axis=1), -3.4e38)  # finite, so that -inf logits weigh zero
+    values = _weight(logits, largest[:, None])
+    has_query = query + lines < queries
+    tl.store(_scratch_tile(weights, queries, keys, SIDE), values, mask=has_query[:, None])
+    stats = tile_stats + 2 * ((image * tl.cdiv(keys, SIDE) + key // SIDE) * queries + query + lines)
+    tl.store(stats, largest, mask=has_query)
+    tl.store(stats + 1, tl.sum(values, axis=1), mask=has_query)
 
-    largest = tl.full((TOKENS,), -3.4e38, tl.float32)  # finite, so that -inf logits weigh zero
-    total = tl.zeros((TOKENS,), tl.float32)
-    attended = tl.zeros((TOKENS, WRITTEN), tl.float32)
-    for start in range(0, key_count, TOKENS):
-        keys = start + tl.arange(0, TOKENS)
-        has_key = keys < key_count
-        key_rows = image * key_count + keys
-        logits = _row_products(
-            q, query_rows, has_query, k, key_rows, has_key, KEY_WIDTH, TOKENS, SLICE, PRECISION
-        )
-        logits = tl.where(has_key[None, :], logits * scale, float("-inf"))
-        new_largest = tl.maximum(largest, tl.max(logits, axis=1))
-        correction = tl.exp(largest - new_largest)
-        largest = new_largest
-        weights = _weight(logits, largest[:, None])
-        total = total * correction + tl.sum(weights, axis=1)
-        values = load_tile(v, key_rows, has_key, channels, VALUE_WIDTH)
-        attended *= correction[:, None]
-        attended = tl.dot(weights.to(values.dtype), values, attended, input_precision=PRECISION)
 
-    store_tile(out, query_rows, has_query, channels, VALUE_WIDTH, attended / total[:, None])
-    writes_stats = has_query & (tl.program_id(1) == 0)
-    tl.store(stats + 2 * query_rows, largest, mask=writes_stats)
-    tl.store(stats + 2 * query_rows + 1, 1 / total, mask=writes_stats)
+@triton.jit
+def _attend_kernel(
+    weights: tl.tensor,
+    tile_stats: tl.tensor,
+    v: tl.tensor,
+    out: tl.tensor,
+    softmaxes: tl.tensor,
+    queries: tl.tensor,
+    keys: tl.tensor,
+    WIDTH: tl.constexpr,
+    SIDE: tl.constexpr,
+    DEPTH: tl.constexpr,
+    PRECISION: tl.constexpr,
+) -> None:
+    image, query, channel = _locate(tl.program_id(0), queries, WIDTH, SIDE)
+    lines, tiles = tl.arange(0, SIDE), tl.cdiv(keys, SIDE)
+    has_query, stride = query + lines < queries, tiles * SIDE
+    stats = tile_stats + 2 * (image * tiles * queries + query + lines)
+
+    largest, total = tl.full((SIDE,), -3.4e38, tl.float32), tl.zeros((SIDE,), tl.float32)
+    for tile in range(tiles):
+        own_largest = tl.load(stats + 2 * tile * queries, mask=has_query, other=0.0)
+        own_total = tl.load(stats + 2 * tile * queries + 1, mask=has_query, other=1.0)
+        raised = tl.maximum(largest, own_largest)
+        total = total * tl.exp(largest - raised) + own_total * tl.exp(own_largest - raised)
+        largest = raised
+
+    weights += image * queries * stride
+    v += image * keys * WIDTH
+    attended = tl.zeros((SIDE, SIDE), tl.float32)
+    for start in range(0, keys, DEPTH):
+        own_largest = tl.load(stats + 2 * (start // SIDE) * queries, mask=has_query, other=0.0)
+        a = _load_lines(weights, stride, query, queries, start, stride, False, SIDE, DEPTH)
+        b = _load_lines(v, WIDTH, channel, WIDTH, start, keys, True, SIDE, DEPTH)
+        a = (a * tl.exp(own_largest - largest)[:, None]).to(b.dtype)
+        attended = tl.dot(a, tl.trans(b), attended, input_precision=PRECISION)
+
+    rows = image * queries + query + lines
+    store_tile(out, rows, has_query, channel + lines, WIDTH, attended / total[:, None])
+    tl.store(softmaxes + 2 * rows, largest, mask=has_query & (channel == 0))
+    tl.store(softmaxes + 2 * rows + 1, 1 / total, mask=has_query & (channel == 0))
 
 
 @triton.jit
@@ -102,147 +172,230 @@ def _mean_grad_kernel(
     mean_grad: tl.tensor,
     row_count: tl.tensor,
     WIDTH: tl.constexpr,
-    TOKENS: tl.constexpr,
-    SLICE: tl.constexpr,
+    SIDE: tl.constexpr,
 ) -> None:
-    """The probability-weighted mean of a softmax's incoming gradients, which is out · grad_out."""
-    rows = tl.program_id(0).to(tl.int64) * TOKENS + tl.arange(0, TOKENS)
+    """The weighted mean of a softmax's incoming gradients, which is out · grad_out."""
+    rows = tl.program_id(0).to(tl.int64) * SIDE + tl.arange(0, SIDE)
     has_row = rows < row_count
-    products = tl.zeros((TOKENS, SLICE), tl.float32)
-    for start in range(0, WIDTH, SLICE):
-        channels = start + tl.arange(0, SLICE)
+    products = tl.zeros((SIDE, SIDE), tl.float32)
+    for start in range(0, WIDTH, SIDE):
+        channels = start + tl.arange(0, SIDE)
         values = load_tile(out, rows, has_row, channels, WIDTH).to(tl.float32)
         products += values * load_tile(grad_out, rows, has_row, channels, WIDTH).to(tl.float32)
     tl.store(mean_grad + rows, tl.sum(products, axis=1), mask=has_row)
 
 
 @triton.jit
-def _gradient_kernel(
-    own: tl.tensor,
-    other: tl.tensor,
-    own_values: tl.tensor,
-    other_values: tl.tensor,
-    stats: tl.tensor,
+def _logit_gradients_kernel(
+    q: tl.tensor,
+    k: tl.tensor,
+    v: tl.tensor,
+    grad_out: tl.tensor,
+    softmaxes: tl.tensor,
     mean_grad: tl.tensor,
-    gradient: tl.tensor,
+    weights: tl.tensor,
+    grad_logits: tl.tensor,
     scale: tl.tensor,
-    own_count: tl.tensor,
-    other_count: tl.tensor,
-    OF: tl.constexpr,
+    queries: tl.tensor,
+    keys: tl.tensor,
     KEY_WIDTH: tl.constexpr,
     VALUE_WIDTH: tl.constexpr,
-    TOKENS: tl.constexpr,
-    SLICE: tl.constexpr,
-    WRITTEN: tl.constexpr,
+    SIDE: tl.constexpr,
+    DEPTH: tl.constexpr,
     PRECISION: tl.constexpr,
 ) -> None:
-    """The gradient OF "q", "k" or "v". A program owns a block of its tokens, so none needs atomics.
+    """The softmax's weights again, and the gradients of its scaled logits."""
+    image, query, key = _locate(tl.program_id(0), queries, keys, SIDE)
+    lines = tl.arange(0, SIDE)
+    rows, has_query = image * queries + query + lines, query + lines < queries
+    has_key = (key + lines < keys)[None, :]
 
-    The queries' side is (q, grad_out) and the keys' is (k, v); `own` is the gradient's side.
+    logits = _row_products(q, k, queries, keys, KEY_WIDTH, SIDE, DEPTH, PRECISION)
+    grads = _row_products(grad_out, v, queries, keys, VALUE_WIDTH, SIDE, DEPTH, PRECISION)
+    largest = tl.load(softmaxes + 2 * rows, mask=has_query, other=0.0)[:, None]
+    inverse_total = tl.load(softmaxes + 2 * rows + 1, mask=has_query, other=0.0)[:, None]
+    values = tl.where(has_key, _weight(logits * scale, largest) * inverse_total, 0.0)
+    grads = values * (grads - tl.load(mean_grad + rows, mask=has_query, other=0.0)[:, None])
+    tl.store(_scratch_tile(weights, queries, keys, SIDE), values, mask=has_query[:, None])
+    tl.store(_scratch_tile(grad_logits, queries, keys, SIDE), grads, mask=has_query[:, None])
+
+
+@triton.jit
+def _write_gradient(
+    program: tl.tensor,
+    scratch: tl.tensor,
+    factor: tl.tensor,
+    gradient: tl.tensor,
+    scale: tl.tensor,
+    queries: tl.tensor,
+    keys: tl.tensor,
+    OF_KEYS: tl.constexpr,
+    ADDS: tl.constexpr,
+    WIDTH: tl.constexpr,
+    SIDE: tl.constexpr,
+    DEPTH: tl.constexpr,
+    PRECISION: tl.constexpr,
+) -> None:
+    """A tile of scale · scratch @ factor, with `scratch` transposed for a gradient OF_KEYS."""
+    stride = tl.cdiv(keys, SIDE) * SIDE
+    if OF_KEYS:
+        own, other, line_count, length = keys, queries, stride, queries
+    else:
+        own, other, line_count, length = queries, keys, queries, stride
+    image, first, channel = _locate(program, own, WIDTH, SIDE)
+    scratch += image * queries * stride
+    factor += image * other * WIDTH
+    total = tl.zeros((SIDE, SIDE), tl.float32)
+    for start in range(0, other, DEPTH):
+        a = _load_lines(scratch, stride, first, line_count, start, length, OF_KEYS, SIDE, DEPTH)
+        b = _load_lines(factor, WIDTH, channel, WIDTH, start, other, True, SIDE, DEPTH)
+        total = tl.dot(a, tl.trans(b), total, input_precision=PRECISION)
+
+    lines = tl.arange(0, SIDE)
+    rows, has_row = image * own + first + lines, first + lines < own
+    total *= scale
+    if ADDS:
+        total += load_tile(gradient, rows, has_row, channel + lines, WIDTH)
+    store_tile(gradient, rows, has_row, channel + lines, WIDTH, total)
+
+
+@triton.jit
+def _gradients_kernel(
+    weights: tl.tensor,
+    grad_logits: tl.tensor,
+    q: tl.tensor,
+    k: tl.tensor,
+    grad_out: tl.tensor,
+    grad_q: tl.tensor,
+    grad_k: tl.tensor,
+    grad_v: tl.tensor,
+    scale: tl.tensor,
+    queries: tl.tensor,
+    keys: tl.tensor,
+    first_of_k: tl.tensor,
+    first_of_v: tl.tensor,
+    ADDS: tl.constexpr,
+    KEY_WIDTH: tl.constexpr,
+    VALUE_WIDTH: tl.constexpr,
+    SIDE: tl.constexpr,
+    DEPTH: tl.constexpr,
+    PRECISION: tl.constexpr,
+) -> None:
+    """All three gradients in one launch, because a chunk's queries alone may not fill a GPU."""
+    program = tl.program_id(0)
+    # fmt: off
+    if program < first_of_k:
+        _write_gradient(program, grad_logits, k, grad_q, scale, queries, keys,
+                        False, False, KEY_WIDTH, SIDE, DEPTH, PRECISION)
+    elif program < first_of_v:
+        _write_gradient(program - first_of_k, grad_logits, q, grad_k, scale, queries, keys,
+                        True, ADDS, KEY_WIDTH, SIDE, DEPTH, PRECISION)
+    else:
+        _write_gradient(program - first_of_v, weights, grad_out, grad_v, 1.0, queries, keys,
+                        True, ADDS, VALUE_WIDTH, SIDE, DEPTH, PRECISION)
+    # fmt: on
+
+
+class _Plan:
+    """A call's tiles, and its chunks: as many images, or queries of one, as fit the scratch."""
+
+    def __init__(self, q: Tensor, k: Tensor, matrices: int) -> None:
+        self.side, depth, stages = TILES[q.element_size()]
+        self.constants: dict[str, Any] = LAUNCH | {
+            "SIDE": self.side,
+            "DEPTH": depth,
+            "PRECISION": dot_precision(torch.backends.cuda.matmul),
+            "num_stages": stages,
+        }
+        self._batch, self._queries, _ = q.shape
+        self.key_tiles = self.tiles(k.shape[1])
+        rows = SCRATCH_BYTES // (matrices * self.key_tiles * self.side * q.element_size())
+        rows = max(rows // self.side, 1) * self.side
+        self.cuts_images = rows < self._queries
+        self._images = min(self._batch, max(rows // self._queries, 1))
+        self.rows = min(rows, self._queries) * self._images
+
+    def tiles(self, length: int) -> int:
+        return ceil_div(length, self.side)
+
+    def programs(self, result: Tensor, columns: int) -> int:
+        return result.shape[0] * self.tiles(result.shape[1]) * self.tiles(columns)
+
+    def scratch(self, like: Tensor) -> Tensor:
+        return like.new_empty((self.rows, self.key_tiles * self.side))
+
+    def chunks(self, by_query: list[Tensor], by_key: list[Tensor]) -> Iterator[list[Tensor]]:
+        """Each chunk's dense part of every tensor."""
+        if self.rows == self._batch * self._queries:
+            yield by_query + by_key
+            return
+        queries = self.rows // self._images
+        for image in range(0, self._batch, self._images):
+            images = slice(image, image + self._images)
+            for first in range(0, self._queries, queries):
+                parts = [tensor[images, first : first + queries] for tensor in by_query]
+                yield parts + [tensor[images] for tensor in by_key]
+
+
+def empty_notes(q: Tensor, k: Tensor, for_backward: bool) -> tuple[Tensor, Tensor]:
+    """Room for each softmax's largest logit and reciprocal sum. No weights are kept.
+
+    Folded into one log-sum-exp, the sum would be rounded away beside a logit of 1e4.
     """
-    WIDTH: tl.constexpr = VALUE_WIDTH if OF == "v" else KEY_WIDTH
-    image, tokens = block_of_image(tl.program_id(0), own_count, TOKENS)
-    has_own = tokens < own_count
-    own_rows = image * own_count + tokens
-    channels = tl.program_id(1) * WRITTEN + tl.arange(0, WRITTEN)
+    softmaxes = q.new_empty((q.shape[0], q.shape[1], 2), dtype=torch.float32)
+    return softmaxes, softmaxes.new_empty(0)
 
-    total = tl.zeros((TOKENS, WRITTEN), tl.float32)
-    for start in range(0, other_count, TOKENS):
-        others = start + tl.arange(0, TOKENS)
-        has_other = others < other_count
-        other_rows = image * other_count + others
-        if OF == "q":
-            query_rows, has_query = own_rows[:, None], has_own[:, None]
-        else:
-            query_rows, has_query = other_rows[None, :], has_other[None, :]
 
-        logits = _row_products(
-            own,
-            own_rows,
-            has_own,
-            other,
-            other_rows,
-            has_other,
-            KEY_WIDTH,
-            TOKENS,
-            SLICE,
-            PRECISION,
+def forward(
+    q: Tensor, k: Tensor, v: Tensor, softmaxes: Tensor, kept: Tensor, scale: float
+) -> Tensor:
+    plan, (_, keys, width) = _Plan(q, k, matrices=1), v.shape
+    result = q.new_empty((q.shape[0], q.shape[1], width))
+    weights, tile_stats = plan.scratch(q), softmaxes.new_empty(2 * plan.rows * plan.key_tiles)
+    chunks = plan.chunks([q.contiguous(), result, softmaxes], [k.contiguous(), v.contiguous()])
+    for queries, out, stats, own_k, own_v in chunks:
+        counts = (queries.shape[1], keys)
+        arguments = (queries, own_k, weights, tile_stats, scale, *counts, q.shape[2])
+        launch(_weights_kernel, (plan.programs(out, keys),), *arguments, **plan.constants)
+        tensors = (weights, tile_stats, own_v, out, stats)
+        launch(
+            _attend_kernel, (plan.programs(out, width),), *tensors, *counts, width, **plan.constants
         )
-        largest = tl.load(stats + 2 * query_rows, mask=has_query, other=0.0)
-        inverse_total = tl.load(stats + 2 * query_rows + 1, mask=has_query, other=0.0)
-        weights = tl.where(
-            has_other[None, :], _weight(logits * scale, largest) * inverse_total, 0.0
-        )
-        if OF == "v":
-            factor = load_tile(other_values, other_rows, has_other, channels, WIDTH)
-        else:
-            grad_weights = _row_products(
-                own_values,
-                own_rows,
-                has_own,
-                other_values,
-                other_rows,
-                has_other,
-                VALUE_WIDTH,
-                TOKENS,
-                SLICE,
-                PRECISION,
-            )
-            weights *= grad_weights - tl.load(mean_grad + query_rows, mask=has_query, other=0.0)
-            factor = load_tile(other, other_rows, has_other, channels, WIDTH)
-        total = tl.dot(weights.to(factor.dtype), factor, total, input_precision=PRECISION)
-
-    if OF != "v":
-        total *= scale
-    store_tile(gradient, own_rows, has_own, channels, WIDTH, total)
-
-
-def _plan(q: Tensor, v: Tensor, result: Tensor) -> tuple[tuple[int, int], dict[str, Any]]:
-    """The grid and the constants of a kernel that writes `result`."""
-    tokens, channels, most_written = TILES[q.element_size()]
-    written = block_for(result.shape[2], most_written)
-    grid = (
-        len(result) * triton.cdiv(result.shape[1], tokens),
-        triton.cdiv(result.shape[2], written),
-    )
-    return grid, {
-        "KEY_WIDTH": q.shape[2],
-        "VALUE_WIDTH": v.shape[2],
-        "TOKENS": tokens,
-        "SLICE": channels,
-        "WRITTEN": written,
-        "PRECISION": dot_precision(torch.backends.cuda.matmul),
-        **LAUNCH,
-    }
-
-
-def forward(q: Tensor, k: Tensor, v: Tensor, out: Tensor, stats: Tensor, scale: float) -> None:
-    """Fill `out`, and `stats` (B, N, 2) with each softmax's largest logit and reciprocal sum."""
-    grid, constants = _plan(q, v, out)
-    launch(_forward_kernel, grid, q, k, v, out, stats, scale, q.shape[1], k.shape[1], **constants)
+    return result
 
 
 def backward(
-    q: Tensor,
-    k: Tensor,
-    v: Tensor,
-    out: Tensor,
-    stats: Tensor,
-    grad_out: Tensor,
-    grad_q: Tensor,
-    grad_k: Tensor,
-    grad_v: Tensor,
-    scale: float,
-) -> None:
-    """Fill the three gradients."""
-    mean_grad = stats.new_empty(stats.shape[:2])
-    tokens, channels, _ = TILES[q.element_size()]
-    rows = mean_grad.numel()
-    sizes = (rows, v.shape[2], tokens, channels)
-    launch(_mean_grad_kernel, (triton.cdiv(rows, tokens),), out, grad_out, mean_grad, *sizes)
-    for name, gradient in (("q", grad_q), ("k", grad_k), ("v", grad_v)):
-        sides = (q, k, grad_out, v) if name == "q" else (k, q, v, grad_out)
-        counts = (sides[0].shape[1], sides[1].shape[1])
-        grid, constants = _plan(q, v, gradient)
-        arguments = (*sides, stats, mean_grad, gradient, scale, *counts)
-        launch(_gradient_kernel, grid, *arguments, OF=name, **constants)
+    saved: list[Tensor], softmaxes: Tensor, kept: Tensor, grad_out: Tensor, scale: float
+) -> list[Tensor]:
+    """The gradients of q, k and v, from those three and the result."""
+    q, k, v, out, grad_out = (tensor.contiguous() for tensor in (*saved, grad_out))
+    plan, keys, widths = _Plan(q, k, matrices=2), k.shape[1], (q.shape[2], v.shape[2])
+    mean_grad, rows = softmaxes.new_empty(q.shape[:2]), q.shape[0] * q.shape[1]
+    arguments = (out, grad_out, mean_grad, rows, widths[1], MEAN_TILE)
+    launch(_mean_grad_kernel, (ceil_div(rows, MEAN_TILE),), *arguments)
+
+    # An image's chunks add up their keys' gradients in fp32.
+    grads = [
+        softmaxes.new_zeros(tensor.shape) if is_summed else tensor.new_empty(tensor.shape)
+        for tensor, is_summed in ((q, False), (k, plan.cuts_images), (v, plan.cuts_images))
+    ]
+    scratch = plan.scratch(q), plan.scratch(q)
+    chunks = plan.chunks([q, grad_out, softmaxes, mean_grad, grads[0]], [k, v, *grads[1:]])
+    for queries, incoming, stats, means, grad_q, own_k, own_v, grad_k, grad_v in chunks:
+        sizes = (scale, queries.shape[1], keys)
+        launch(
+            _logit_gradients_kernel,
+            (plan.programs(queries, keys),),
+            *(queries, own_k, own_v, incoming, stats, means, *scratch, *sizes, *widths),
+            **plan.constants,
+        )
+        first_of_k = plan.programs(grad_q, widths[0])
+        first_of_v = first_of_k + plan.programs(grad_k, widths[0])
+        launch(
+            _gradients_kernel,
+            (first_of_v + plan.programs(grad_v, widths[1]),),
+            *(*scratch, queries, own_k, incoming, grad_q, grad_k, grad_v, *sizes),
+            *(first_of_k, first_of_v, plan.cuts_images, *widths),
+            **plan.constants,
+        )
+    return grads

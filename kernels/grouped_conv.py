@@ -11,10 +11,19 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from .runtime import LAUNCH, block_for, block_of_image, dot_precision, launch, load_tile, store_tile
+from .runtime import (
+    LAUNCH,
+    block_for,
+    block_of_image,
+    ceil_div,
+    dot_precision,
+    launch,
+    load_tile,
+    store_tile,
+)
 
-# By bytes per element: pixels per tile, most channels per tile.
-TILES = {2: (64, 64), 4: (64, 32)}
+# By what is multiplied: pixels per tile, most channels per tile.
+TILES = {"half": (64, 64), "tf32": (64, 32), "tf32x3": (32, 32)}
 WEIGHT_GRADIENT_PROGRAMS = 1024  # a few for each multiprocessor of the largest GPUs
 
 
@@ -45,8 +54,12 @@ def convolve_tile(
     PIXELS: tl.constexpr,
     BLOCK: tl.constexpr,
     PRECISION: tl.constexpr,
+    TRANSPOSED: tl.constexpr = False,
 ) -> tl.tensor:
-    """BLOCK channels of the convolution at `pixels`, in fp32. `taps` is from `arrange_taps`."""
+    """BLOCK channels of the convolution at `pixels`, in fp32. `taps` is from `arrange_taps`.
+
+    The TRANSPOSED convolution has the taps reversed, and inputs and outputs exchanged.
+    """
     outputs = first_channel + tl.arange(0, BLOCK)
     rows = image * height * width + pixels
     total = tl.zeros((PIXELS, BLOCK), tl.float32)
@@ -58,14 +71,17 @@ def convolve_tile(
         linked = ((inputs // GROUP)[:, None] == (outputs // GROUP)[None, :]) & (outputs < CHANNELS)[
             None, :
         ]
-        offsets = (tap * GROUP + inputs % GROUP)[:, None] * CHANNELS + outputs[None, :]
+        if TRANSPOSED:
+            offsets = ((8 - tap) * GROUP + outputs % GROUP)[None, :] * CHANNELS + inputs[:, None]
+        else:
+            offsets = (tap * GROUP + inputs % GROUP)[:, None] * CHANNELS + outputs[None, :]
         weights = tl.load(taps + offsets, mask=linked, other=0.0)
         total = tl.dot(values, weights, total, input_precision=PRECISION)
     return total
 
 
 @triton.jit
-def _convolve_kernel(
+def _input_gradient_kernel(
     source: tl.tensor,
     taps: tl.tensor,
     out: tl.tensor,
@@ -95,6 +111,7 @@ def _convolve_kernel(
         PIXELS,
         BLOCK,
         PRECISION,
+        TRANSPOSED=True,
     )
     store_tile(
         out, image * area + pixels, pixels < area, first + tl.arange(0, BLOCK), CHANNELS, values
@@ -102,9 +119,16 @@ def _convolve_kernel(
 
 
 @triton.jit
+def mix_columns(channels: tl.tensor, half: tl.tensor, GROUP: tl.constexpr) -> tl.tensor:
+    """Where the mix reads these channels of RGB (half 0) or depth (1), whose groups alternate."""
+    return (channels // GROUP * 2 + half) * GROUP + channels % GROUP
+
+
+@triton.jit
 def _weight_gradient_kernel(
     grad_out: tl.tensor,
     source: tl.tensor,
+    second: tl.tensor,
     partials: tl.tensor,
     row_count: tl.tensor,
     rows_per_part: tl.tensor,
@@ -112,18 +136,21 @@ def _weight_gradient_kernel(
     width: tl.tensor,
     OUTPUTS: tl.constexpr,
     INPUTS: tl.constexpr,
-    GROUPS: tl.constexpr,
-    TAPS: tl.constexpr,
+    GROUP: tl.constexpr,
     PIXELS: tl.constexpr,
     BLOCK: tl.constexpr,
     PRECISION: tl.constexpr,
 ) -> None:
-    """One tile of one tap, summed over one part of the batch's pixels."""
-    OUT_GROUP: tl.constexpr = OUTPUTS // GROUPS
-    IN_GROUP: tl.constexpr = INPUTS // GROUPS
-    tap = tl.program_id(0) % TAPS
+    """One tile of one tap, or of one of the mix's two maps, over part of the batch's pixels."""
     first_output = tl.program_id(1) * BLOCK
-    first_input = first_output // OUT_GROUP * IN_GROUP + tl.program_id(0) // TAPS * BLOCK
+    if second is None:
+        tap = tl.program_id(0) % 9
+        first_input = first_output // GROUP * GROUP + tl.program_id(0) // 9 * BLOCK
+    else:
+        half = tl.program_id(0) % 2
+        first_input = tl.program_id(0) // 2 * BLOCK
+        if half == 1:
+            source = second
     outputs = first_output + tl.arange(0, BLOCK)
     inputs = first_input + tl.arange(0, BLOCK)
     part = tl.program_id(2).to(tl.int64)
@@ -133,7 +160,7 @@ def _weight_gradient_kernel(
         first_row = part * rows_per_part + start
         rows = first_row + tl.arange(0, PIXELS)
         has_row = rows < row_count
-        if TAPS == 1:
+        if second is not None:
             values = load_tile(source, rows, has_row, inputs, INPUTS)
         else:
             area = height * width
@@ -143,23 +170,27 @@ def _weight_gradient_kernel(
         grads = load_tile(grad_out, rows, has_row, outputs, OUTPUTS)
         total = tl.dot(tl.trans(grads), values, total, input_precision=PRECISION)
 
-    linked = ((outputs // OUT_GROUP)[:, None] == (inputs // IN_GROUP)[None, :]) & (
-        outputs < OUTPUTS
-    )[:, None]
-    offsets = ((part * OUTPUTS + outputs)[:, None] * IN_GROUP + (inputs % IN_GROUP)[None, :]) * TAPS
-    tl.store(partials + offsets + tap, total, mask=linked)
+    weight_rows, has_output = (part * OUTPUTS + outputs)[:, None], (outputs < OUTPUTS)[:, None]
+    if second is None:
+        offsets = (weight_rows * GROUP + (inputs % GROUP)[None, :]) * 9 + tap
+        is_weight = (outputs // GROUP)[:, None] == (inputs // GROUP)[None, :]
+    else:
+        offsets = weight_rows * (2 * INPUTS) + mix_columns(inputs, half, GROUP)[None, :]
+        is_weight = (inputs < INPUTS)[None, :]
+    tl.store(partials + offsets, total, mask=has_output & is_weight)
 
 
 def _span(group: int, block: int) -> int:
     """How many blocks of input channels, from the start of a group, one block of outputs reads."""
     if group % block == 0 or block % group == 0:
-        return int(triton.cdiv(group, block))
-    return int(triton.cdiv(block + 2 * (group - 1), block))
+        return ceil_div(group, block)
+    return ceil_div(block + 2 * (group - 1), block)
 
 
 def tile_constants(features: Tensor, group: int) -> dict[str, Any]:
     """The constants of `convolve_tile`, with the launch options."""
-    pixels, most_channels = TILES[features.element_size()]
+    precision = dot_precision(torch.backends.cudnn.conv)  # type: ignore[attr-defined]
+    pixels, most_channels = TILES[precision if features.dtype == torch.float32 else "half"]
     block = block_for(group, most_channels)
     return {
         "CHANNELS": features.shape[3],
@@ -167,54 +198,42 @@ def tile_constants(features: Tensor, group: int) -> dict[str, Any]:
         "SPAN": _span(group, block),
         "PIXELS": pixels,
         "BLOCK": block,
-        "PRECISION": dot_precision(torch.backends.cudnn.conv),  # type: ignore[attr-defined]
+        "PRECISION": precision,
         **LAUNCH,
     }
 
 
-def pixel_blocks(features: Tensor) -> int:
-    """How many tiles of pixels one image has."""
-    return int(
-        triton.cdiv(features.shape[1] * features.shape[2], TILES[features.element_size()][0])
-    )
+def arrange_taps(weight: Tensor) -> Tensor:
+    """(C, g, 3, 3) -> (3, 3, g inputs, C outputs)."""
+    return weight.permute(2, 3, 1, 0).contiguous()
 
 
-def arrange_taps(weight: Tensor, transposed: bool = False) -> Tensor:
-    """(C, g, 3, 3) -> (9, g inputs, C outputs), of the convolution or of its transpose."""
-    by_group = weight.view(-1, weight.shape[1], weight.shape[1], 9)
-    if transposed:
-        by_group = by_group.flip(3).transpose(1, 2)
-    return by_group.permute(3, 2, 0, 1).contiguous()
-
-
-def input_gradient(grad_out: Tensor, weight: Tensor) -> Tensor:
-    constants = tile_constants(grad_out, weight.shape[1])
+def input_gradient(grad_out: Tensor, taps: Tensor, grad_input: Tensor) -> None:
+    constants = tile_constants(grad_out, taps.shape[2])
     batch, height, width, channels = grad_out.shape
-    grid = (batch * pixel_blocks(grad_out), triton.cdiv(channels, constants["BLOCK"]))
-    grad_input = torch.empty_like(grad_out)
-    taps = arrange_taps(weight, transposed=True)
-    launch(_convolve_kernel, grid, grad_out, taps, grad_input, height, width, **constants)
-    return grad_input
+    blocks = ceil_div(height * width, constants["PIXELS"])
+    grid = (batch * blocks, ceil_div(channels, constants["BLOCK"]))
+    launch(_input_gradient_kernel, grid, grad_out, taps, grad_input, height, width, **constants)
 
 
-def weight_gradient(grad_out: Tensor, source: Tensor, groups: int, kernel: int) -> Tensor:
-    """In fp32, (outputs, inputs / groups, kernel, kernel). Groups need outputs = inputs."""
+def weight_gradient(grad_out: Tensor, source: Tensor, second: Tensor | None, group: int) -> Tensor:
+    """In fp32, of the grouped 3×3 of `source`; or of the 1×1 mix of it and a `second` map."""
     batch, height, width, inputs = source.shape
-    outputs, group, row_count = grad_out.shape[3], inputs // groups, batch * height * width
-    shared = tile_constants(source, group)
+    outputs, row_count = grad_out.shape[3], batch * height * width
+    shared = tile_constants(source, group if second is None else inputs)
     block, pixels = shared["BLOCK"], shared["PIXELS"]
-    span = shared["SPAN"] if groups > 1 else triton.cdiv(inputs, block)
-    tiles = (span * kernel**2, triton.cdiv(outputs, block))
-    wanted_parts = triton.cdiv(WEIGHT_GRADIENT_PROGRAMS, tiles[0] * tiles[1])
-    rows_per_part = triton.cdiv(row_count, wanted_parts * pixels) * pixels
-    parts = triton.cdiv(row_count, rows_per_part)
-    partials = source.new_empty((parts, outputs, group, kernel, kernel), dtype=torch.float32)
+    shape = (outputs, group, 3, 3) if second is None else (outputs, 2 * inputs, 1, 1)
+    across = 9 * shared["SPAN"] if second is None else 2 * ceil_div(inputs, block)
+    tiles = (across, ceil_div(outputs, block))
+    wanted_parts = ceil_div(WEIGHT_GRADIENT_PROGRAMS, tiles[0] * tiles[1])
+    rows_per_part = ceil_div(row_count, wanted_parts * pixels) * pixels
+    parts = ceil_div(row_count, rows_per_part)
+    partials = source.new_empty((parts, *shape), dtype=torch.float32)
     launch(
         _weight_gradient_kernel,
         (*tiles, parts),
-        grad_out,
-        *(source, partials, row_count, rows_per_part, height, width),
-        *(outputs, inputs, groups, kernel**2, pixels, block, shared["PRECISION"]),
+        *(grad_out, source, second, partials, row_count, rows_per_part, height, width),
+        *(outputs, inputs, group, pixels, block, shared["PRECISION"]),
         **LAUNCH,
     )
     return partials.sum(dim=0)

@@ -15,8 +15,9 @@ SMALLEST_DOT = 16  # the least side of a tensor-core product
 LAUNCH = {"num_warps": 8, "num_stages": 2, "maxnreg": 255}
 
 
-def launch(kernel: Any, grid: tuple[int, ...], first: Tensor, *others: Any, **options: Any) -> None:
+def launch(kernel: Any, grid: tuple[int, ...], *arguments: Any, **options: Any) -> None:
     """Run `kernel` on the device of its first tensor, and on that device's current stream."""
+    first: Tensor = arguments[0]
     if IS_INTERPRETED and first.dtype == torch.bfloat16:
         raise KernelUnavailableError("Triton's interpreter computes bf16 wrongly; use fp16 or fp32")
     if not first.is_cuda and not IS_INTERPRETED:
@@ -24,7 +25,7 @@ def launch(kernel: Any, grid: tuple[int, ...], first: Tensor, *others: Any, **op
             "Triton runs CPU tensors only if TRITON_INTERPRET=1 is set first"
         )
     with torch.cuda.device(first.get_device()):
-        kernel[grid](first, *others, **options)
+        kernel[grid](*arguments, **options)
 
 
 def dot_precision(settings: Any) -> str:
@@ -32,9 +33,18 @@ def dot_precision(settings: Any) -> str:
     return "tf32" if settings.fp32_precision == "tf32" else "tf32x3"
 
 
+def ceil_div(count: int, size: int) -> int:
+    """Triton's own helpers take microseconds when called from Python."""
+    return -(-count // size)
+
+
+def power_of_two(width: int) -> int:
+    return 1 << (width - 1).bit_length()
+
+
 def block_for(width: int, largest: int) -> int:
     """The tile side that covers `width`, or as much of it as `largest` allows."""
-    return max(SMALLEST_DOT, min(largest, int(triton.next_power_of_2(width))))
+    return max(SMALLEST_DOT, min(largest, power_of_two(width)))
 
 
 @triton.jit

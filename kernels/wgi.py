@@ -1,43 +1,19 @@
-"""The four passes of WGI fusion on a GPU; `fastsod.ops.wgi` strings them together.
+"""WGI fusion on a GPU. The kernels see feature maps as dense (B, H, W, C)."""
 
-Feature maps are dense (B, H, W, C). Gates, and all gradients but the maps', are fp32.
-"""
+from collections.abc import Sequence
 
 import torch
 import triton
 import triton.language as tl
 from torch import Tensor
 
-from . import grouped_conv
-from .grouped_conv import convolve_tile
-from .runtime import block_for, block_of_image, launch, load_row, load_tile, store_tile
+from fastsod.tensors import empty_map
+
+from . import grouped_conv, wgi_gates
+from .grouped_conv import convolve_tile, mix_columns
+from .runtime import block_for, block_of_image, ceil_div, launch, load_row, load_tile, store_tile
 
 MOST_OUTPUTS = 128  # channels per program: more spill, and each program repeats the convolution
-SUM_TILE = 64
-
-
-@triton.jit
-def _row_summary_kernel(
-    depth: tl.tensor,
-    summaries: tl.tensor,
-    width: tl.tensor,
-    CHANNELS: tl.constexpr,
-    TILE: tl.constexpr,
-) -> None:
-    """An image row's last pixel, sum and first pixel."""
-    row = tl.program_id(0).to(tl.int64)
-    channels = tl.program_id(1) * TILE + tl.arange(0, TILE)
-    total = tl.zeros((TILE, TILE), tl.float32)
-    for start in range(0, width, TILE):
-        x = start + tl.arange(0, TILE)
-        total += load_tile(depth, row * width + x, x < width, channels, CHANNELS).to(tl.float32)
-    last = load_row(depth + (row * width + width - 1) * CHANNELS, channels, CHANNELS)
-    first = load_row(depth + row * width * CHANNELS, channels, CHANNELS)
-    targets = summaries + row * 3 * CHANNELS + channels[None, :]
-    has_channel = channels[None, :] < CHANNELS
-    tl.store(targets, last, mask=has_channel)
-    tl.store(targets + CHANNELS, tl.sum(total, axis=0)[None, :], mask=has_channel)
-    tl.store(targets + 2 * CHANNELS, first, mask=has_channel)
 
 
 @triton.jit
@@ -49,8 +25,8 @@ def _load_mix(
     CHANNELS: tl.constexpr,
     GROUP: tl.constexpr,
 ) -> tuple[tl.tensor, tl.tensor]:
-    """The (outputs, channels) weights of RGB and of depth, whose groups alternate in `mix`."""
-    columns = channels // GROUP * (2 * GROUP) + channels % GROUP
+    """The (outputs, channels) weights of RGB and of depth."""
+    columns = mix_columns(channels, 0, GROUP)
     has_output = outputs < OUTPUTS
     rgb_weights = load_tile(mix, outputs, has_output, columns, 2 * CHANNELS)
     return rgb_weights, load_tile(mix, outputs, has_output, columns + GROUP, 2 * CHANNELS)
@@ -176,88 +152,70 @@ def _mix_backward_kernel(
     refined += load_row(conv_bias, channels, CHANNELS)
     gate = load_row(gates + image * CHANNELS, channels, CHANNELS)
     store_tile(gated, rows, has_row, channels, CHANNELS, refined * gate)
-    partials = gate_partials + pixel_block.to(tl.int64) * CHANNELS + channels
-    tl.store(partials, tl.sum(refined * to_gated, axis=0), mask=channels < CHANNELS)
+    # This tile's share of the sums that `wgi_gates.backward` takes.
+    partials = gate_partials + pixel_block.to(tl.int64) * 3 * CHANNELS + channels
+    refined, has_channel = tl.where(has_row[:, None], refined, 0.0), channels < CHANNELS
+    tl.store(partials, tl.sum(refined, axis=0), mask=has_channel)
+    tl.store(partials + CHANNELS, tl.sum(to_gated, axis=0), mask=has_channel)
+    tl.store(partials + 2 * CHANNELS, tl.sum(refined * to_gated, axis=0), mask=has_channel)
 
 
-def rim_sums(depth: Tensor) -> Tensor:
-    """(B, 3, 3, C): sums over the (last, all, first) rows by the (last, all, first) columns."""
-    batch, height, width, channels = depth.shape
-    rows = depth.new_empty((batch, height, 3, channels), dtype=torch.float32)
-    grid = (batch * height, triton.cdiv(channels, SUM_TILE))
-    launch(_row_summary_kernel, grid, depth, rows, width, channels, SUM_TILE)
-    return torch.stack([rows[:, -1], rows.sum(dim=1), rows[:, 0]], dim=1)
+def _pixels_first(features: Tensor) -> Tensor:
+    return features.permute(0, 2, 3, 1).contiguous()
 
 
 def forward(
-    rgb: Tensor,
-    depth: Tensor,
-    residual: Tensor | None,
-    conv_weight: Tensor,
-    conv_bias: Tensor,
-    gates: Tensor,
-    mix_weight: Tensor,
-    mix_bias: Tensor,
-) -> Tensor:
-    """Convolve, gate, mix and add, writing nothing but the result."""
+    rgb: Tensor, depth: Tensor, residual: Tensor | None, weights: Sequence[Tensor]
+) -> tuple[Tensor, Tensor]:
+    """The result and the gates (B, C). Nothing else of a map's size is written."""
+    weights = [weight.contiguous() for weight in weights]
+    conv_weight, conv_bias, _, _, mix_weight, mix_bias = weights
+    outputs = mix_bias.shape[0]
+    out = empty_map(rgb, outputs)
+    rgb, depth = _pixels_first(rgb), _pixels_first(depth)
     batch, height, width, _ = rgb.shape
-    outputs = len(mix_weight)
+    constants = grouped_conv.tile_constants(rgb, conv_weight.shape[1])
     out_block = block_for(outputs, MOST_OUTPUTS)
-    out = rgb.new_empty((batch, height, width, outputs))
+    gates = wgi_gates.forward(depth, weights)
     launch(
         _forward_kernel,
-        (batch * grouped_conv.pixel_blocks(rgb), triton.cdiv(outputs, out_block)),
-        *(rgb, depth, residual, grouped_conv.arrange_taps(conv_weight), conv_bias, gates),
+        (batch * ceil_div(height * width, constants["PIXELS"]), ceil_div(outputs, out_block)),
+        *(rgb, depth, None if residual is None else _pixels_first(residual)),
+        *(grouped_conv.arrange_taps(conv_weight), conv_bias, gates),
         *(mix_weight, mix_bias, out, height, width, outputs, out_block),
-        **grouped_conv.tile_constants(rgb, conv_weight.shape[1]),
-    )
-    return out
-
-
-def mix_backward(
-    grad_out: Tensor,
-    rgb: Tensor,
-    depth: Tensor,
-    conv_weight: Tensor,
-    conv_bias: Tensor,
-    gates: Tensor,
-    mix_weight: Tensor,
-) -> list[Tensor]:
-    """Gradients of RGB, the gated convolution, the gates, the mix's weight and its bias."""
-    batch, height, width, channels = rgb.shape
-    outputs, group, blocks = len(mix_weight), conv_weight.shape[1], grouped_conv.pixel_blocks(rgb)
-    constants = grouped_conv.tile_constants(rgb, group)
-    grad_rgb, grad_gated, gated = (rgb.new_empty(rgb.shape) for _ in range(3))
-    gate_partials = gates.new_empty((batch, blocks, channels))
-    launch(
-        _mix_backward_kernel,
-        (batch * blocks * triton.cdiv(channels, constants["BLOCK"]),),
-        *(grad_out, depth, grouped_conv.arrange_taps(conv_weight), conv_bias, gates, mix_weight),
-        *(grad_rgb, grad_gated, gated, gate_partials, height, width, outputs),
         **constants,
     )
-    halves = [
-        grouped_conv.weight_gradient(grad_out, half, groups=1, kernel=1).view(outputs, -1, group)
-        for half in (rgb, gated)
-    ]
-    grad_weight = torch.cat(halves, dim=2).view(mix_weight.shape)
-    return [grad_rgb, grad_gated, gate_partials.sum(dim=1), grad_weight, _bias_gradient(grad_out)]
+    return out, gates
 
 
-def conv_backward(
-    grad_gated: Tensor, gates: Tensor, shift: Tensor, depth: Tensor, conv_weight: Tensor
+def backward(
+    grad_out: Tensor, rgb: Tensor, depth: Tensor, weights: Sequence[Tensor], gates: Tensor
 ) -> list[Tensor]:
-    """Gradients of depth, the convolution's weight and its bias. `grad_gated` is used up."""
-    grad_conv = torch.addcmul(
-        shift[:, None, None], grad_gated, gates[:, None, None], out=grad_gated
+    """The gradients of both maps and of every weight."""
+    weights = [weight.contiguous() for weight in weights]
+    conv_weight, conv_bias, _, _, mix_weight, mix_bias = weights
+    batch, channels, height, width = rgb.shape
+    grad_rgb, grad_depth = empty_map(rgb, channels), empty_map(rgb, channels)
+    grad_out, rgb, depth = _pixels_first(grad_out), _pixels_first(rgb), _pixels_first(depth)
+    group, taps = conv_weight.shape[1], grouped_conv.arrange_taps(conv_weight)
+    constants = grouped_conv.tile_constants(rgb, group)
+    blocks = ceil_div(height * width, constants["PIXELS"])
+
+    gated = grad_depth  # which is free until the last kernel
+    grad_conv, partials = rgb.new_empty(rgb.shape), gates.new_empty((batch, blocks, 3, channels))
+    launch(
+        _mix_backward_kernel,
+        (batch * blocks * ceil_div(channels, constants["BLOCK"]),),
+        *(grad_out, depth, taps, conv_bias, gates, mix_weight),
+        *(grad_rgb, grad_conv, gated, partials, height, width, mix_bias.shape[0]),
+        **constants,
     )
-    groups = depth.shape[3] // conv_weight.shape[1]
-    return [
-        grouped_conv.input_gradient(grad_conv, conv_weight),
-        grouped_conv.weight_gradient(grad_conv, depth, groups, kernel=3),
-        _bias_gradient(grad_conv),
-    ]
+    mix_grads = grouped_conv.weight_gradient(grad_out, rgb, gated, group), grad_out.sum((0, 1, 2))
 
-
-def _bias_gradient(grad_out: Tensor) -> Tensor:
-    return grad_out.sum(dim=(0, 1, 2), dtype=torch.float32)
+    # The convolution reaches the result directly, times its gate, and through its mean.
+    shifts, *small_grads = wgi_gates.backward(partials.sum(dim=1), gates, weights, height * width)
+    per_channel = (batch, 1, 1, channels)
+    torch.addcmul(shifts.view(per_channel), grad_conv, gates.view(per_channel), out=grad_conv)
+    grad_conv_weight = grouped_conv.weight_gradient(grad_conv, depth, None, group)
+    grouped_conv.input_gradient(grad_conv, taps, grad_depth)
+    return [grad_rgb, grad_depth, grad_conv_weight, *small_grads, *mix_grads]

@@ -8,6 +8,7 @@ import torch
 
 import fastsod
 from fastsod.backend import INSTRUCTION_SETS
+from fastsod.doctor.agreement import as_leaf, find_disagreement, value_and_gradients
 from fastsod.extensions import instruction_sets
 
 
@@ -30,46 +31,35 @@ CUDA_TARGETS = [*CPP, GPU]
 REFERENCE = Target("reference", "cpu")
 
 
-def moved(tensor, device, dtype):
-    """A leaf copy with the same strides, in `dtype` if it is a float."""
-    if not isinstance(tensor, torch.Tensor):
-        return tensor
-    is_float = tensor.is_floating_point()
-    copy = torch.empty_strided(
-        tensor.shape, tensor.stride(), dtype=dtype if is_float else tensor.dtype, device=device
-    )
-    return copy.copy_(tensor).requires_grad_(is_float)
-
-
-def value_and_gradients(op, inputs, target, dtype, grad_out):
-    """The op's result, then its gradient for each input that has one, as float64 on the CPU."""
-    leaves = [moved(item, target.device, dtype) for item in inputs]
-    with fastsod.use_backend(target.backend):
-        out = op(*leaves)
-    out.backward(moved(grad_out, target.device, out.dtype).detach())
-    grads = [leaf.grad for leaf in leaves if getattr(leaf, "grad", None) is not None]
-    return [tensor.detach().cpu().double() for tensor in (out, *grads)]
-
-
-def assert_matches_reference(op, inputs, target, grad_out, dtype=torch.float32):
-    """The kernel may be four times as far from float64 as PyTorch is in the same dtype.
-
-    PyTorch is sometimes exact by luck, so its error counts as at least two roundings of the
-    largest value.
-    """
+def skip_interpreted_bf16(target, dtype):
     if target.backend == "triton" and dtype == torch.bfloat16:
         pytest.skip("Triton's interpreter computes bf16 wrongly")
-    *inputs, grad_out = (
-        item.to(dtype) if isinstance(item, torch.Tensor) and item.is_floating_point() else item
-        for item in (*inputs, grad_out)
-    )
-    exact = value_and_gradients(op, inputs, REFERENCE, torch.float64, grad_out)
-    stock = value_and_gradients(op, inputs, Target("reference", target.device), dtype, grad_out)
-    ours = value_and_gradients(op, inputs, target, dtype, grad_out)
-    for index, (expected, yardstick, actual) in enumerate(zip(exact, stock, ours, strict=True)):
-        assert actual.shape == expected.shape
-        if expected.numel():
-            floor = 2 * torch.finfo(dtype).eps * expected.abs().max()
-            allowed = 4 * max((yardstick - expected).abs().max(), floor)
-            error = (actual - expected).abs().max()
-            assert error <= allowed, f"result {index} is off by {error:.3g}, over {allowed:.3g}"
+
+
+def run_on(target, op, inputs, grad_out=None, dtype=torch.float32):
+    """The op's result, then, given `grad_out`, its gradients, all on the CPU."""
+    skip_interpreted_bf16(target, dtype)
+    *leaves, grad_out = (as_leaf(item, target.device, dtype) for item in (*inputs, grad_out))
+    with fastsod.use_backend(target.backend):
+        return [result.cpu() for result in value_and_gradients(op, leaves, grad_out)]
+
+
+def random_grad_out(op, inputs):
+    with fastsod.use_backend("reference"):
+        out = op(*inputs)
+    return None if out.dtype == torch.float64 else torch.randn_like(out)
+
+
+def assert_matches_reference(op, inputs, target, dtype=torch.float32, grad_out=None):
+    skip_interpreted_bf16(target, dtype)
+    grad_out = random_grad_out(op, inputs) if grad_out is None else grad_out
+    disagreement = find_disagreement(op, [(inputs, grad_out)], *target, dtype)
+    assert disagreement is None, disagreement
+
+
+def assert_draws_match_reference(op, draw_inputs, draws, target, dtype=torch.float32):
+    """For sizes at which some result is only a few numbers."""
+    skip_interpreted_bf16(target, dtype)
+    cases = [(inputs := draw_inputs(), random_grad_out(op, inputs)) for _ in range(draws)]
+    disagreement = find_disagreement(op, cases, *target, dtype)
+    assert disagreement is None, disagreement

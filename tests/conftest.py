@@ -1,4 +1,5 @@
 import os
+import sys
 
 import pytest
 import torch
@@ -6,6 +7,12 @@ import torch
 # Triton reads this when the kernels are first imported.
 if not torch.cuda.is_available():
     os.environ["TRITON_INTERPRET"] = "1"
+
+# kernels/test_sanitizers.py runs the tests of the portable build on a library of its own.
+if library := os.environ.get("FASTSOD_TEST_BUILD"):
+    from tests.kernels.building import import_library
+
+    sys.modules["fastsod._cpu_portable"] = import_library(library)
 
 
 @pytest.fixture(autouse=True)

@@ -1,20 +1,15 @@
-"""Saliency maps and masks for tests and benchmarks."""
+"""Saliency maps and masks for tests."""
 
 import numpy as np
-from scipy import ndimage
+import torch
+
+from fastsod.doctor.samples import metrics_arguments
 
 
 def soft_scene(height, width, seed=0):
-    """A blobby mask, and a prediction like a network's: saturated, with soft edges and mistakes."""
-    random = np.random.default_rng(seed)
-
-    def smooth_noise(cells):
-        return ndimage.zoom(random.normal(size=(cells, cells)), (height / cells, width / cells))
-
-    y, x = np.meshgrid(np.linspace(-1, 1, height), np.linspace(-1, 1, width), indexing="ij")
-    field = 1.5 - 5 * (x**2 + y**2) + 0.6 * smooth_noise(6)
-    logits = 3 * field + 2 * smooth_noise(12)
-    return np.rint(255 / (1 + np.exp(-logits))).astype(np.uint8), field > 0
+    with torch.random.fork_rng(devices=[]):
+        torch.manual_seed(seed)
+        return tuple(images[0].numpy() for images in metrics_arguments(1, height, width))
 
 
 def awkward_pairs():

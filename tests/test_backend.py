@@ -3,6 +3,7 @@ import shutil
 import subprocess
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -50,6 +51,10 @@ def test_an_unbuilt_checkout_names_the_cure(tmp_path):
 
 def test_a_gpu_without_a_kernel_gets_the_reference_and_a_warning(monkeypatch):
     monkeypatch.setattr(torch.cuda, "get_device_capability", lambda device: (7, 5))
+    device = torch.device("cuda", 7)
     with pytest.warns(UserWarning, match="slower reference on cuda:7: .* compute capability 8.0"):
-        description = dispatch.describe_backend(torch.device("cuda", 7))
-    assert description.endswith("except for wgi, attention, ranking, metrics")
+        backend = dispatch.choose_backend(
+            "wgi", SimpleNamespace(dtype=torch.float32, device=device)
+        )
+    assert backend == "reference"
+    assert dispatch.describe_backend(device).endswith("except for wgi, attention, ranking, metrics")

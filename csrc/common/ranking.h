@@ -16,6 +16,9 @@ constexpr uint32_t kAlwaysKeptKey = 0xFF000000u;
 
 // The caller's scratch memory, divided up. The last two exist only with a validity mask.
 struct RankingScratch {
+  static constexpr int64_t kStateWords = 2048;
+
+  uint32_t* state;         // what the CUDA kernels hand on to each other
   uint32_t* keys;          // (batch, pairs)
   float* losses;           // (batch, pairs)
   uint64_t* valid_bits;    // (batch, words): 64 pixels each
@@ -24,7 +27,8 @@ struct RankingScratch {
 
   RankingScratch(uint32_t* memory, RankingSizes sizes, bool has_mask)
       : words(has_mask ? divide_up(sizes.pixels, 64) : 0) {
-    keys = memory;
+    state = memory;
+    keys = state + kStateWords;
     losses = reinterpret_cast<float*>(keys + sizes.batch * sizes.pairs);
     valid_bits = reinterpret_cast<uint64_t*>(losses + sizes.batch * sizes.pairs);
     valid_so_far = reinterpret_cast<uint32_t*>(valid_bits + sizes.batch * words);
@@ -39,20 +43,39 @@ FASTSOD_SHARED uint32_t count_bits(uint64_t bits) {
 #endif
 }
 
-// The offset of an image's valid pixel number `rank`.
-FASTSOD_SHARED uint32_t find_valid(const RankingScratch& scratch, int64_t image, uint32_t rank) {
+// The place of set bit number `rank`: first its byte, then the bit, each by comparing eight running
+// counts at once.
+FASTSOD_SHARED uint32_t find_bit(uint64_t bits, uint32_t rank) {
+  constexpr uint64_t kOnes = 0x0101010101010101ull, kTops = kOnes << 7;
+  const auto at_most = [](uint64_t counts, uint64_t limit) {
+    return count_bits(((limit * kOnes | kTops) - counts) & kTops);
+  };
+  uint64_t counts = bits - (bits >> 1 & 0x55 * kOnes);
+  counts = (counts & 0x33 * kOnes) + (counts >> 2 & 0x33 * kOnes);
+  counts = ((counts + (counts >> 4)) & 0x0F * kOnes) * kOnes;
+  const uint32_t skipped = 8 * at_most(counts, rank);
+  const uint64_t spread = (bits >> skipped & 0xFF) * kOnes & 0x8040201008040201ull;
+  const uint64_t flags = (spread + 0x7F * kOnes) >> 7 & kOnes;
+  return skipped + at_most(flags * kOnes, rank - (counts << 8 >> skipped & 0xFF));
+}
+
+// Turns ranks among an image's valid pixels into offsets. The searches run in step and without a
+// branch, so that they overlap.
+template <int kCount>
+FASTSOD_SHARED void find_valid(const RankingScratch& scratch, int64_t image, int32_t* ranks) {
   const uint32_t* so_far = scratch.valid_so_far + image * scratch.words;
-  uint32_t word = 0;
+  uint32_t words[kCount] = {};
   for (uint32_t span = scratch.words; span > 1; span -= span / 2) {
-    word += so_far[word + span / 2 - 1] <= rank ? span / 2 : 0;
+    for (int i = 0; i < kCount; ++i) {
+      words[i] += span / 2 & -uint32_t(so_far[words[i] + span / 2 - 1] <= uint32_t(ranks[i]));
+    }
   }
-  const uint64_t bits = scratch.valid_bits[image * scratch.words + word];
-  rank -= so_far[word] - count_bits(bits);
-  uint32_t bit = 0;
-  for (uint32_t step = 32; step > 0; step /= 2) {
-    bit += count_bits(bits << (64 - bit - step)) <= rank ? step : 0;
+  uint64_t bits[kCount];
+  for (int i = 0; i < kCount; ++i) {
+    bits[i] = scratch.valid_bits[image * scratch.words + words[i]];
+    ranks[i] -= so_far[words[i]] - count_bits(bits[i]);
   }
-  return word * 64 + bit;
+  for (int i = 0; i < kCount; ++i) ranks[i] = words[i] * 64 + find_bit(bits[i], ranks[i]);
 }
 
 // SplitMix64's output number `index`.
@@ -69,16 +92,27 @@ struct PairEnds {
 };
 constexpr int32_t kNoPixel = -1;
 
-// Pair number `pair` of the batch, uniform over its image's valid pixels.
-FASTSOD_SHARED PairEnds draw_pair(uint64_t seed, int64_t image, int64_t pair, int64_t pixels,
-                                  const RankingScratch& scratch) {
+// Pair number `pair` of the batch, as two uniform ranks among `count` pixels.
+FASTSOD_SHARED PairEnds draw_ranks(uint64_t seed, int64_t pair, uint32_t count) {
+  const uint64_t bits = random_bits(seed, pair);
+  return {int32_t((bits >> 32) * count >> 32), int32_t((bits & 0xFFFFFFFFu) * count >> 32)};
+}
+
+// kCount pairs from number `first` of the batch on, uniform over their image's valid pixels.
+template <int kCount>
+FASTSOD_SHARED void draw_pairs(uint64_t seed, int64_t image, int64_t first, int64_t pixels,
+                               const RankingScratch& scratch, PairEnds* pairs) {
   const int64_t count =
       scratch.words ? scratch.valid_so_far[(image + 1) * scratch.words - 1] : pixels;
-  if (count == 0) return {kNoPixel, kNoPixel};
-  const uint64_t bits = random_bits(seed, pair);
-  const uint32_t a = (bits >> 32) * count >> 32, b = (bits & 0xFFFFFFFFu) * count >> 32;
-  if (count == pixels) return {int32_t(a), int32_t(b)};
-  return {int32_t(find_valid(scratch, image, a)), int32_t(find_valid(scratch, image, b))};
+  int32_t ends[2 * kCount];
+  for (int i = 0; i < kCount; ++i) {
+    const PairEnds ranks = draw_ranks(seed, first + i, count);
+    ends[2 * i] = ranks.a, ends[2 * i + 1] = ranks.b;
+  }
+  if (count > 0 && count < pixels) find_valid<2 * kCount>(scratch, image, ends);
+  for (int i = 0; i < kCount; ++i) {
+    pairs[i] = count ? PairEnds{ends[2 * i], ends[2 * i + 1]} : PairEnds{kNoPixel, kNoPixel};
+  }
 }
 
 FASTSOD_SHARED bool is_inside(const int64_t* ends, int64_t pixels) {
@@ -97,17 +131,13 @@ struct PairDepths {
   float gap, target_a, target_b;  // gap is the predicted a - b
 };
 
-FASTSOD_SHARED PairDepths read_pair(PairEnds ends, const float* pred, const float* target) {
-  if (ends.a == kNoPixel) return {0, 0, 0};
-  return {pred[ends.a] - pred[ends.b], target[ends.a], target[ends.b]};
-}
-
 struct PairLoss {
   float loss, slope;  // slope is d loss / d gap
   uint32_t key;
 };
 
-// `equal_key` is the least key of a pair of equal depths: 0 lets the cut rank such pairs.
+// `equal_key` is the least key of a pair of equal depths: 0 lets the cut rank such pairs. The
+// depths of a pair that does not count may be anything.
 FASTSOD_SHARED PairLoss pair_loss(PairDepths depths, bool counts, double ratio,
                                   uint32_t equal_key) {
   // In double, so that a ratio of exactly 1 + delta gets the same label at every precision.
@@ -123,24 +153,26 @@ FASTSOD_SHARED PairLoss pair_loss(PairDepths depths, bool counts, double ratio,
 
   const float loss = label == 0 ? gap * gap : softplus;
   const uint32_t key = greater(same_bits<uint32_t>(loss) & 0x7FFFFFFFu, label == 0 ? equal_key : 0);
-  return {loss, label == 0 ? 2 * gap : -label * sigmoid, counts ? key : kIgnoredKey};
+  const float slope = label == 0 ? 2 * gap : -label * sigmoid;
+  return {counts ? loss : 0, counts ? slope : 0, counts ? key : kIgnoredKey};
 }
 
-// Finds the lowest key that survives the cut by radix selection, a byte at a time from the top.
+// Finds the lowest key that survives the cut by radix selection, kBits at a time from the top.
+template <int kBits>
 struct Cut {
-  static constexpr int kPasses = 4, kBins = 256;
+  static constexpr int kPasses = (32 + kBits - 1) / kBits, kBins = 1 << kBits;
 
-  uint32_t key;      // as many of its bytes as are known
-  uint32_t to_drop;  // among the keys that start with those bytes
+  uint32_t key;      // as many of its digits as are known
+  uint32_t to_drop;  // among the keys that start with those digits
   uint32_t survivors;
   float kept_weight, tied_weight;
 
   static FASTSOD_SHARED uint32_t digit(uint32_t candidate, int pass) {
-    return candidate >> (24 - 8 * pass) & 0xFF;
+    return candidate << kBits * pass >> (32 - kBits);
   }
 
   FASTSOD_SHARED bool is_undecided(uint32_t candidate, int pass) const {
-    return pass == 0 || (candidate ^ key) >> (32 - 8 * pass) == 0;
+    return pass == 0 || (candidate ^ key) >> (32 - kBits * pass) == 0;
   }
 
   // Takes the histogram of `digit` over the keys that were undecided before this pass.
@@ -151,16 +183,23 @@ struct Cut {
       to_drop = uint32_t((counted - histogram[digit(kAlwaysKeptKey, 0)]) * drop);
       survivors = counted - to_drop;
     }
+    constexpr int kLeap = 32;
     uint32_t bin = 0;
+    for (; bin + kLeap < kBins; bin += kLeap) {
+      uint32_t leapt = 0;
+      for (int i = 0; i < kLeap; ++i) leapt += histogram[bin + i];
+      if (leapt > to_drop) break;
+      to_drop -= leapt;
+    }
     while (bin < kBins - 1 && histogram[bin] <= to_drop) to_drop -= histogram[bin++];
-    key |= bin << (24 - 8 * pass);
+    key |= bin << (32 - kBits) >> kBits * pass;
     kept_weight = 1.f / greater(survivors, 1u);
     tied_weight = kept_weight * (histogram[bin] - to_drop) / histogram[bin];
   }
 
   // A pair's share of the mean. Ignored pairs get one too, but their loss and slope are zero.
   FASTSOD_SHARED float weight(uint32_t candidate) const {
-    return candidate > key ? kept_weight : candidate == key ? tied_weight : 0.f;
+    return float(candidate > key) * kept_weight + float(candidate == key) * tied_weight;
   }
 };
 

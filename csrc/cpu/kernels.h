@@ -1,4 +1,4 @@
-// The CPU kernels. Arrays are dense, and every element of an output is written.
+// The CPU kernels. Arrays are dense, and every element of a result is written.
 #pragma once
 
 #include <vector>
@@ -8,35 +8,46 @@
 
 namespace fastsod {
 
+// Returns how many operations it did, in bf16 if asked to and the build can.
+int64_t multiply_in_registers(int64_t steps, bool is_bfloat, int threads);
+
 struct AttentionSizes {
   int64_t batch, queries, keys, key_width, value_width;
+  int64_t kept_words;  // for each query, at most `keys`; zero if no backward pass will follow
+  int64_t is_bfloat;   // whether the arrays were widened from bf16, and products may round to it
 };
+struct Softmax;  // four words for each query
 
-// `stats` is (batch, queries, 2): each softmax's largest logit and reciprocal sum.
-void attention_forward(const float* q, const float* k, const float* v, float* out, float* stats,
-                       AttentionSizes sizes, float scale, int threads);
+void attention_forward(const float* q, const float* k, const float* v, float* out,
+                       Softmax* softmaxes, float* kept, AttentionSizes sizes, float scale,
+                       int threads);
 void attention_backward(const float* q, const float* k, const float* v, const float* out,
-                        const float* stats, const float* grad_out, float* grad_q, float* grad_k,
-                        float* grad_v, AttentionSizes sizes, float scale, int threads);
+                        const Softmax* softmaxes, const float* kept, const float* grad_out,
+                        float* grad_q, float* grad_k, float* grad_v, AttentionSizes sizes,
+                        float scale, int threads);
 
-// Feature maps are (batch, height, width, channels). fastsod/ops/wgi_cpu.py lays out the weights:
-// `taps` is (groups, 9, g inputs, g outputs) and `mix` is (2, out_channels, channels), RGB first.
 struct WgiSizes {
   int64_t batch, height, width, channels, group_width, out_channels;
 };
 
-void wgi_rim_sums(const float* depth, float* sums, WgiSizes sizes, int threads);
-void wgi_forward(const float* rgb, const float* depth, const float* taps, const float* conv_bias,
-                 const float* gates, const float* mix, const float* mix_bias, const float* residual,
-                 float* out, WgiSizes sizes, int threads);
-void wgi_mix_backward(const float* rgb, const float* depth, const float* taps,
-                      const float* conv_bias, const float* gates, const float* mix,
-                      const float* grad_out, float* grad_rgb, float* grad_gated, float* grad_gates,
-                      float* grad_mix, float* grad_mix_bias, WgiSizes sizes, int threads);
-// `taps` and their gradient are those of the transposed convolution.
-void wgi_conv_backward(const float* grad_gated, const float* gates, const float* shift,
-                       const float* depth, const float* taps, float* grad_depth, float* grad_taps,
-                       float* grad_bias, WgiSizes sizes, int threads);
+// (batch, channels, height, width) if planar, else channels-last, as outputs always are.
+struct FeatureMap {
+  void* data;
+  int64_t is_bfloat, is_planar;
+};
+
+// In the layouts of fastsod.ops.wgi_fusion.
+struct WgiWeights {
+  float *conv_weight, *conv_bias, *gate_weight, *gate_bias, *mix_weight, *mix_bias;
+};
+
+// `conv_means` is (batch, channels). The residual's data may be null.
+void wgi_forward(FeatureMap rgb, FeatureMap depth, FeatureMap residual, WgiWeights weights,
+                 FeatureMap out, float* conv_means, WgiSizes sizes, int threads);
+// `scratch` is shaped like `depth`.
+void wgi_backward(FeatureMap grad_out, FeatureMap rgb, FeatureMap depth, WgiWeights weights,
+                  const float* conv_means, FeatureMap grad_rgb, FeatureMap grad_depth,
+                  FeatureMap scratch, WgiWeights gradients, WgiSizes sizes, int threads);
 
 // Either `pairs` or `seed` is null; `valid` may be.
 void ranking_forward(const float* pred, const float* target, const uint8_t* valid,

@@ -1,168 +1,159 @@
 #include "cpu/matmul.h"
 
+#include <algorithm>
 #include <array>
 #include <utility>
 
+#include "cpu/micro_kernel.h"
 #include "cpu/parallel.h"
 
 namespace fastsod {
 namespace {
 
-// Typedefs, because Clang ignores the alignment in an alias declaration.
-typedef float Vector __attribute__((vector_size(4 * kLanes), aligned(4), may_alias));
-typedef float Quad __attribute__((vector_size(16), aligned(4), may_alias));
-
 // Two multiply-add units with a latency of four need eight independent sums.
 constexpr int kNarrowTileRows = 8;
-// The part of a right factor that every left tile passes over should stay in the L2 cache.
-constexpr int64_t kRightBlockFloats = 32 * 1024;
-
 // A sum's rounding error grows with its length, so a longer inner axis is added up in stretches.
-constexpr int64_t kLongestSum = 256;
+constexpr int64_t kMostSteps = 256;
+static_assert(kMostSteps <= Lookahead::kMostTaken * Lookahead::kStepsPerLine);
+// The part of a right factor that every left tile passes over should stay in the L2 cache.
+constexpr int64_t kBlockColumns = 32 * kLanes;
+// How many lines are rounded to bf16 at a time.
+constexpr int64_t kPairedLines = 8 * kTileRows, kPairedStride = padded_stride(kMostSteps);
 
-// One tile of the product, kRows by up to kVectors vectors, held in registers throughout. Its left
-// factor starts `offset` floats into each run.
-template <int kRows, int kVectors>
-void micro_kernel(const Left& left, int64_t offset, const float* panel, const Product& product,
-                  float* tile, int64_t columns) {
-  const int64_t row_stride = left.row_stride, inner_stride = left.inner_stride;
-  const int64_t stride = product.stride, run_length = left.run_length;
-  Vector sums[kRows][kVectors];
-#pragma GCC unroll 8
-  for (int row = 0; row < kRows; ++row) {
-    __builtin_prefetch(tile + row * stride, 1);
-    __builtin_prefetch(tile + row * stride + columns - 1, 1);
-#pragma GCC unroll 4
-    for (int part = 0; part < kVectors; ++part) sums[row][part] = Vector{};
-  }
-
-  const Vector* right = reinterpret_cast<const Vector*>(panel);
-  for (int64_t run = 0; run < left.run_count; ++run) {
-    const float* values = left.runs[run] + offset;
-#pragma GCC unroll 4
-    for (int64_t step = 0; step < run_length; ++step, right += kVectors) {
-#pragma GCC unroll 8
-      for (int row = 0; row < kRows; ++row) {
-        const float value = values[row * row_stride + step * inner_stride];
-#pragma GCC unroll 4
-        for (int part = 0; part < kVectors; ++part) sums[row][part] += value * right[part];
-      }
-    }
-  }
-
-  const bool add = product.mode == Mode::kAdd, is_whole = columns == kVectors * kLanes;
-  float edge[kRows][kVectors * kLanes];
-#pragma GCC unroll 8
-  for (int row = 0; row < kRows; ++row) {
-    Vector* target = reinterpret_cast<Vector*>(is_whole ? tile + row * stride : edge[row]);
-#pragma GCC unroll 4
-    for (int part = 0; part < kVectors; ++part) {
-      target[part] = add && is_whole ? target[part] + sums[row][part] : sums[row][part];
-    }
-  }
-  if (is_whole) return;
-  for (int row = 0; row < kRows; ++row, tile += stride) {
-    for (int64_t column = 0; column < columns; ++column) {
-      tile[column] = add ? tile[column] + edge[row][column] : edge[row][column];
-    }
-  }
-}
-
-template <size_t... kIndex>
+// Only a tile one vector wide has more than kTileRows rows.
+template <Precision kPrecision, bool kIsRowMajor, size_t... kIndex>
 constexpr auto tabulate(std::index_sequence<kIndex...>) {
-  return std::array{&micro_kernel<kIndex / kPanelVectors + 1, kIndex % kPanelVectors + 1>...};
+  return std::array{
+      &micro_kernel<kPrecision, kIsRowMajor, kIndex / kPanelVectors + 1,
+                    (kIndex / kPanelVectors < kTileRows ? kIndex % kPanelVectors + 1 : 1)>...};
 }
+template <Precision kPrecision, bool kIsRowMajor>
 constexpr auto kMicroKernels =
-    tabulate(std::make_index_sequence<kNarrowTileRows * kPanelVectors>());
+    tabulate<kPrecision, kIsRowMajor>(std::make_index_sequence<kNarrowTileRows * kPanelVectors>());
 
-void multiply_stretch(const Left& left, int64_t offset, const Right& right, int64_t first_inner,
-                      const Product& product) {
-  const int64_t tile_rows = right.columns() <= kLanes ? kNarrowTileRows : kTileRows;
-  const int64_t block_columns =
-      round_up(divide_up(kRightBlockFloats, left.run_count * left.run_length), kPanelWidth);
-  for_blocks({0, right.columns()}, block_columns, kPanelWidth, [&](Range block) {
-    for (int64_t row = 0, rows; row < product.rows; row += rows) {
-      // The last two tiles share their rows evenly: a tile of one or two runs at half speed.
-      const int64_t rest = product.rows - row;
-      rows = rest <= tile_rows ? rest : lesser(tile_rows, (rest + 1) / 2);
-      for (int64_t column = block.begin; column < block.end; column += kPanelWidth) {
-        const int64_t columns = right.panel_columns(column), vectors = divide_up(columns, kLanes);
-        kMicroKernels[(rows - 1) * kPanelVectors + vectors - 1](
-            left, offset + row * left.row_stride,
-            right.panel(column) + first_inner * vectors * kLanes, product,
-            product.data + row * product.stride + column, columns);
-      }
+// Rounds to bf16, with neighbours along the inner axis in one word. An odd last one gets a zero.
+// `words` has room for lines.count by padded_stride(steps).
+Lines pair_up(const Lines& lines, float* words) {
+  const auto pair = [](float low, float high) {
+    return same_bits<float>(bfloat_bits(low) | bfloat_bits(high) << 16);
+  };
+  const int64_t whole = lines.inner / 2, steps = divide_up(lines.inner, 2);
+  const Lines paired = lines.inner_stride == 1
+                           ? rows_of(words, lines.count, steps, padded_stride(steps))
+                           : columns_of(words, steps, lines.count, lines.count);
+  if (lines.inner_stride == 1) {
+    for (int64_t line = 0; line < lines.count; ++line) {
+      const float* source = lines.data + line * lines.stride;
+      float* target = words + line * paired.stride;
+      for_lanes(whole, [=](int64_t i) { target[i] = pair(source[2 * i], source[2 * i + 1]); });
     }
-  });
+  } else {
+    for (int64_t step = 0; step < whole; ++step) {
+      const float *low = lines.data + 2 * step * lines.inner_stride,
+                  *high = low + lines.inner_stride;
+      float* target = words + step * lines.count;
+      for_lanes(lines.count, [=](int64_t i) { target[i] = pair(low[i], high[i]); });
+    }
+  }
+  for (int64_t line = 0; line < lines.count && whole < steps; ++line) {
+    words[line * paired.stride + whole * paired.inner_stride] =
+        pair(*lines.part(line, 1, 2 * whole, 1).data, 0);
+  }
+  return paired;
 }
 
-void transpose_quads(const float* source, int64_t source_stride, float* target, int64_t stride) {
-  const auto row = [=](int index) {
-    return *reinterpret_cast<const Quad*>(source + index * source_stride);
-  };
-  const Quad a = row(0), b = row(1), c = row(2), d = row(3);
-  for (int index = 0; index < 4; ++index) {
-    *reinterpret_cast<Quad*>(target + index * stride) =
-        Quad{a[index], b[index], c[index], d[index]};
+// Copies up to a panel's columns into `panel`, with zeros up to its `width`.
+void fill_panel(const Lines& columns, float* panel, int64_t width) {
+  if (columns.count < width) std::fill_n(panel, columns.inner * width, 0.f);
+  if (columns.stride != 1) {
+    return transpose(columns.data, columns.stride, columns.count, columns.inner, panel, width);
   }
+  if (columns.count < width) {
+    return copy_matrix(columns.data, columns.inner_stride, columns.inner, columns.count, panel,
+                       width);
+  }
+  for (int64_t step = 0; step < columns.inner; ++step, panel += width) {
+    const float* source = columns.data + step * columns.inner_stride;
+    for (int64_t lane = 0; lane < kPanelWidth; lane += kLanes) {
+      if (lane >= width) break;
+      *reinterpret_cast<Vector*>(panel + lane) = *reinterpret_cast<const Vector*>(source + lane);
+    }
+  }
+}
+
+template <Precision kPrecision>
+void multiply_block(const Lines& left, const Right& right, Range block, int64_t first_inner,
+                    const Product& product, Lookahead* lookahead) {
+  const auto& kernels =
+      left.inner_stride == 1 ? kMicroKernels<kPrecision, true> : kMicroKernels<kPrecision, false>;
+  const int64_t tile_rows = right.columns() <= kLanes ? kNarrowTileRows : kTileRows;
+  for (int64_t row = 0; row < left.count;) {
+    // The last two tiles share their rows evenly: a tile of one or two runs at half speed.
+    const int64_t rest = left.count - row;
+    const int64_t rows = rest <= tile_rows ? rest : lesser(tile_rows, (rest + 1) / 2);
+    // A tile's rows meet every panel while they are in the L1 cache. With one, tiles go together.
+    const bool has_more = block.size() <= kPanelWidth && rest >= 2 * tile_rows;
+    const int64_t count = has_more ? rest / tile_rows - (rest % tile_rows != 0) : 1;
+    for (int64_t column = block.begin; column < block.end; column += kPanelWidth) {
+      const int64_t width = right.panel_width(column);
+      const Tiles tiles{left.data + row * left.stride, right.at(column, first_inner),
+                        product.data + row * product.stride + column, count,
+                        product.may_overrun ? width : lesser(width, block.end - column)};
+      kernels[(rows - 1) * kPanelVectors + width / kLanes - 1](left, product, tiles, lookahead);
+    }
+    row += count * rows;
+  }
+}
+
+void multiply_stretch(const Lines& left, const Right& right, Range block, int64_t first_inner,
+                      Product product, Lookahead* lookahead) {
+  if (first_inner > 0) product.mode = Mode::kAdd;
+  if constexpr (kMultipliesBfloat) {
+    if (right.is_bfloat()) {
+      alignas(64) float words[kPairedLines * kPairedStride];
+      for (int64_t first = 0; first < left.count; first += kPairedLines) {
+        const int64_t count = lesser(kPairedLines, left.count - first);
+        Product rows = product;
+        rows.data += first * product.stride;
+        multiply_block<Precision::kBfloat>(pair_up(left.part(first, count, 0, left.inner), words),
+                                           right, block, first_inner, rows, lookahead);
+      }
+      return;
+    }
+  }
+  multiply_block<Precision::kFloat>(left, right, block, first_inner, product, lookahead);
 }
 
 }  // namespace
 
-void Right::fill(int64_t first, int64_t count, const float* source, int64_t stride) {
-  const int64_t whole = columns_ / kPanelWidth * kPanelWidth;
-  const int64_t rest = columns_ - whole, rest_width = round_up(rest, kLanes);
-  for (int64_t row = first; row < first + count; ++row, source += stride) {
-    for (int64_t column = 0; column < whole; column += kPanelWidth) {
-      Vector* target = reinterpret_cast<Vector*>(panel(column) + row * kPanelWidth);
-      for (int part = 0; part < kPanelVectors; ++part) {
-        target[part] = reinterpret_cast<const Vector*>(source + column)[part];
-      }
-    }
-    float* target = panel(whole) + row * rest_width;
-    for (int64_t column = 0; column < rest; column += kLanes) {
-      Vector values{};
-      if (column + kLanes <= rest) {
-        values = *reinterpret_cast<const Vector*>(source + whole + column);
-      } else {
-        memcpy(&values, source + whole + column, (rest - column) * sizeof(float));
-      }
-      *reinterpret_cast<Vector*>(target + column) = values;
+void Right::fill(const Lines& columns, int64_t first_column, int64_t first_inner) {
+  // A few steps of every panel at a time, so that a row-major source is read nearly in order.
+  const int64_t most_inner = columns.stride == 1 && columns.count > kPanelWidth ? 16 : 128;
+  for (int64_t first = 0; first < columns.inner; first += most_inner) {
+    for (int64_t column = 0; column < columns.count; column += kPanelWidth) {
+      const Lines part = columns.part(column, lesser<int64_t>(kPanelWidth, columns.count - column),
+                                      first, lesser(most_inner, columns.inner - first));
+      alignas(64) float words[kPanelWidth * padded_stride(64)];
+      fill_panel(is_bfloat() ? pair_up(part, words) : part,
+                 at(first_column + column, first_inner + first),
+                 panel_width(first_column + column));
     }
   }
 }
 
-void Right::fill_transposed(int64_t first, int64_t count, const float* source, int64_t stride) {
-  for (int64_t start = 0; start < columns_; start += kPanelWidth) {
-    const int64_t columns = panel_columns(start), width = round_up(columns, kLanes);
-    float* target = panel(start) + first * width;
-    for (int64_t quad = 0; quad < width; quad += 4) {
-      int64_t row = 0;
-      for (; quad + 4 <= columns && row + 4 <= count; row += 4) {
-        transpose_quads(source + (start + quad) * stride + row, stride, target + row * width + quad,
-                        width);
-      }
-      for (; row < count; ++row) {
-        for (int64_t column = quad; column < quad + 4; ++column) {
-          target[row * width + column] =
-              column < columns ? source[(start + column) * stride + row] : 0;
-        }
-      }
+void multiply(const Lines& rows, const Right& right, const Product& product, Lookahead* lookahead) {
+  const int64_t longest = right.is_bfloat() ? 2 * kMostSteps : kMostSteps;
+  for_blocks({0, right.columns()}, kBlockColumns, kPanelWidth, [&](Range block) {
+    if (rows.runs * rows.inner <= longest) {
+      return multiply_stretch(rows, right, block, 0, product, lookahead);
     }
-  }
-}
-
-void multiply(const Left& left, const Right& right, const Product& product) {
-  const int64_t most_runs = greater<int64_t>(kLongestSum / left.run_length, 1);
-  for_blocks({0, left.run_count}, most_runs, 1, [&](Range runs) {
-    for_blocks({0, left.run_length}, kLongestSum, 1, [&](Range steps) {
-      const Left stretch{left.runs + runs.begin, runs.size(), steps.size(), left.row_stride,
-                         left.inner_stride};
-      const int64_t first_inner = runs.begin * left.run_length + steps.begin;
-      multiply_stretch(stretch, steps.begin * left.inner_stride, right, first_inner,
-                       {product.data, product.rows, product.stride,
-                        first_inner == 0 ? product.mode : Mode::kAdd});
-    });
+    for (int64_t run = 0; run < rows.runs; ++run) {
+      for_blocks({0, rows.inner}, longest, 2, [&](Range inner) {
+        Lines stretch = rows.part(0, rows.count, inner.begin, inner.size());
+        stretch.data += run * rows.run_stride, stretch.runs = 1;
+        multiply_stretch(stretch, right, block, run * rows.inner + inner.begin, product, lookahead);
+      });
+    }
   });
 }
 

@@ -2,101 +2,95 @@
 // the compilers' vector types so that it serves AVX-512, AVX2, SSE and NEON.
 #pragma once
 
-#include <memory>
-#include <new>
-
-#include "common/elementary.h"
+#include "cpu/lookahead.h"
+#include "cpu/vectors.h"
 
 namespace fastsod {
 
-#if defined(__AVX512F__) || defined(FASTSOD_WIDE_VECTORS)
-constexpr int kLanes = 16, kPanelVectors = 4;
-#elif defined(__AVX2__)
-constexpr int kLanes = 8, kPanelVectors = 2;
-#elif defined(__aarch64__)
-constexpr int kLanes = 4, kPanelVectors = 4;
-#else
-constexpr int kLanes = 4, kPanelVectors = 2;
-#endif
-constexpr int kPanelWidth = kLanes * kPanelVectors;
+constexpr int kPanelVectors = kRegisters / 8, kPanelWidth = kLanes * kPanelVectors;
 constexpr int kTileRows = 6;
 
-// A row stride for scratch matrices: an odd number of cache lines, so that a walk down a column
-// visits every cache set and not the same few.
-constexpr int64_t padded_stride(int64_t columns) { return ((columns + 15) / 16 | 1) * 16; }
+#if defined(__AVX512BF16__) || defined(FASTSOD_EMULATE_AVX512BF16)
+constexpr bool kMultipliesBfloat = true;
+#else
+constexpr bool kMultipliesBfloat = false;
+#endif
 
-// Uninitialised floats, aligned to a cache line.
-class Buffer {
- public:
-  explicit Buffer(int64_t count) : data_(new (kAlignment) float[count]) {}
-  float* data() const { return data_.get(); }
+// What factors are rounded to. Sums are always fp32.
+enum class Precision { kFloat, kBfloat };
 
- private:
-  static constexpr std::align_val_t kAlignment{64};
-  struct Free {
-    void operator()(float* data) const { operator delete[](data, kAlignment); }
-  };
-  std::unique_ptr<float[], Free> data_;
+constexpr Precision precision_for(bool inputs_are_bfloat) {
+  return kMultipliesBfloat && inputs_are_bfloat ? Precision::kBfloat : Precision::kFloat;
+}
+
+// The rows of a left factor or the columns of a right one, each `inner` long. One stride is 1.
+struct Lines {
+  const float* data;
+  int64_t count, inner, stride, inner_stride;
+  // An fp32 left factor may go on in further runs of `inner`, as a convolution's taps do.
+  int64_t runs = 1, run_stride = 0;
+
+  Lines part(int64_t first, int64_t lines, int64_t first_inner, int64_t length) const {
+    Lines part = *this;
+    part.data += first * stride + first_inner * inner_stride;
+    part.count = lines, part.inner = length;
+    return part;
+  }
 };
 
-// A left factor, read where it lies. Its inner axis may be pieced together from several equal runs,
-// which is how a convolution's taps or a concatenation get multiplied without being assembled.
-struct Left {
-  const float* const* runs;
-  int64_t run_count, run_length, row_stride, inner_stride;
-};
+inline Lines rows_of(const float* matrix, int64_t rows, int64_t columns, int64_t stride) {
+  return {matrix, rows, columns, stride, 1};
+}
+
+inline Lines columns_of(const float* matrix, int64_t rows, int64_t columns, int64_t stride) {
+  return {matrix, columns, rows, 1, stride};
+}
 
 // A right factor, copied into panels of kPanelWidth columns that the micro-kernel reads in order.
+// A step down a panel holds one float, or two bf16, of each column.
 class Right {
  public:
-  Right(int64_t most_inner, int64_t most_columns)
-      : panels_(most_inner * round_up(most_columns, kLanes)) {}
+  // The sizes are also the largest that `pack` takes.
+  Right(int64_t inner, int64_t columns, Precision precision = Precision::kFloat)
+      : precision_(precision),
+        inner_(inner),
+        columns_(columns),
+        panels_(steps(inner) * round_up(columns, kLanes)) {}
 
-  void reshape(int64_t inner, int64_t columns) { inner_ = inner, columns_ = columns; }
-  // Fill `count` inner rows from row `first`, given them as rows or as columns of `source`.
-  void fill(int64_t first, int64_t count, const float* source, int64_t stride);
-  void fill_transposed(int64_t first, int64_t count, const float* source, int64_t stride);
+  // Sets part of it. `first_column` starts a panel, and `first_inner` is even for bf16.
+  void fill(const Lines& columns, int64_t first_column, int64_t first_inner);
 
-  void pack(const float* source, int64_t inner, int64_t columns, int64_t stride) {
-    reshape(inner, columns);
-    fill(0, inner, source, stride);
-  }
-  void pack_transposed(const float* source, int64_t inner, int64_t columns, int64_t stride) {
-    reshape(inner, columns);
-    fill_transposed(0, inner, source, stride);
+  void pack(const Lines& columns) {
+    inner_ = columns.inner, columns_ = columns.count;
+    fill(columns, 0, 0);
   }
 
-  int64_t inner() const { return inner_; }
+  bool is_bfloat() const { return kMultipliesBfloat && precision_ == Precision::kBfloat; }
   int64_t columns() const { return columns_; }
-  // The panel that starts at `column`, and how many of its columns are real.
-  float* panel(int64_t column) const { return panels_.data() + column * inner_; }
-  int64_t panel_columns(int64_t column) const {
-    return lesser<int64_t>(columns_ - column, kPanelWidth);
+  int64_t steps(int64_t inner) const { return is_bfloat() ? (inner + 1) / 2 : inner; }
+  int64_t panel_width(int64_t column) const {
+    return lesser<int64_t>(round_up(columns_ - column, kLanes), kPanelWidth);
+  }
+  float* at(int64_t column, int64_t first_inner) const {
+    return panels_.data() + column * steps(inner_) + steps(first_inner) * panel_width(column);
   }
 
  private:
+  Precision precision_;
+  int64_t inner_, columns_;
   Buffer panels_;
-  int64_t inner_ = 0, columns_ = 0;
 };
 
 enum class Mode { kOverwrite, kAdd };
 
 struct Product {
   float* data;
-  int64_t rows, stride;
-  Mode mode;
+  int64_t stride;
+  Mode mode = Mode::kOverwrite;
+  bool may_overrun = false;  // whether each row may be written up to a whole number of vectors
 };
 
-void multiply(const Left& left, const Right& right, const Product& product);
-
-inline void multiply(const float* left, int64_t stride, const Right& right,
-                     const Product& product) {
-  multiply(Left{&left, 1, right.inner(), stride, 1}, right, product);
-}
-
-inline void multiply_transposed(const float* left, int64_t stride, const Right& right,
-                                const Product& product) {
-  multiply(Left{&left, 1, right.inner(), 1, stride}, right, product);
-}
+void multiply(const Lines& rows, const Right& right, const Product& product,
+              Lookahead* lookahead = nullptr);
 
 }  // namespace fastsod

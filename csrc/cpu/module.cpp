@@ -19,6 +19,7 @@ std::vector<std::string> instruction_sets() {
   if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma")) {
     if (__builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512bw") &&
         __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512vl")) {
+      if (__builtin_cpu_supports("avx512bf16")) names.push_back("avx512bf16");
       names.push_back("avx512");
     }
     names.push_back("avx2");
@@ -42,12 +43,11 @@ void keep_freed_memory() {
 PYBIND11_MODULE(FASTSOD_MODULE, module) {
   expose(module, "instruction_sets", instruction_sets);
   expose(module, "keep_freed_memory", keep_freed_memory);
+  expose(module, "multiply_in_registers", multiply_in_registers);
   expose(module, "attention_forward", attention_forward);
   expose(module, "attention_backward", attention_backward);
-  expose(module, "wgi_rim_sums", wgi_rim_sums);
   expose(module, "wgi_forward", wgi_forward);
-  expose(module, "wgi_mix_backward", wgi_mix_backward);
-  expose(module, "wgi_conv_backward", wgi_conv_backward);
+  expose(module, "wgi_backward", wgi_backward);
   expose(module, "ranking_forward", ranking_forward);
   expose(module, "ranking_backward", ranking_backward);
   expose(module, "metrics", metrics);

@@ -63,6 +63,8 @@ inline Range share(int64_t count, int64_t part, int64_t parts, int64_t grain = 1
 // Calls visit(block) for nearly equal blocks of `range`. `largest` is a multiple of `grain`.
 template <class Visit>
 void for_blocks(Range range, int64_t largest, int64_t grain, Visit visit) {
+  if (range.size() <= 0) return;
+  if (range.size() <= largest) return void(visit(range));  // spares small products the divisions
   const int64_t blocks = divide_up(range.size(), largest);
   for (int64_t index = 0; index < blocks; ++index) {
     const Range block = share(range.size(), index, blocks, grain);

@@ -3,13 +3,15 @@
 import click
 
 from fastsod import __version__
+from fastsod.cli.doctor import doctor
 from fastsod.cli.eval import evaluate
 from fastsod.cli.predict import predict
 from fastsod.cli.train import train
 
 
 @click.group(
-    commands=[train, predict, evaluate], context_settings={"help_option_names": ["-h", "--help"]}
+    commands=[train, predict, evaluate, doctor],
+    context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(__version__)
 def main() -> None:

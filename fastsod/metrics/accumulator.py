@@ -1,5 +1,6 @@
 """Scores averaged over a dataset."""
 
+from itertools import starmap
 from typing import Any
 
 import numpy as np
@@ -7,7 +8,7 @@ from numpy.typing import NDArray
 
 from fastsod.backend import current_backend
 from fastsod.errors import InputError
-from fastsod.metrics.inputs import as_images, prepare
+from fastsod.metrics.inputs import pair_up, prepare
 from fastsod.score_rows import COLUMNS, CURVES, LEVELS, SCALARS, score_arrays
 from fastsod.threads import usable_cores
 
@@ -39,11 +40,9 @@ class SaliencyMetrics:
             mask: boolean; float, salient above 0.5; or integer, salient above 128, or at 1 if that
                 is its largest value.
         """
-        preds, masks = as_images(pred, "pred"), as_images(mask, "mask")
-        if len(preds) != len(masks):
-            raise InputError(f"pred holds {len(preds)} images but mask holds {len(masks)}")
+        pairs, count = pair_up(pred, mask)
         by_device: dict[str, list[tuple[Any, Any, Any]]] = {}
-        for prepared in map(prepare, preds, masks):
+        for prepared in starmap(prepare, pairs):
             on_host = isinstance(prepared[0], np.ndarray)
             if on_host and not prepared[2]:
                 raise InputError(ILLEGAL_VALUES)
@@ -51,7 +50,7 @@ class SaliencyMetrics:
         for device, images in by_device.items():
             levels, truths, legalities = zip(*images, strict=True)
             self._add(device, self._score(device, levels, truths).sum(0), *legalities)
-        self._count += len(preds)
+        self._count += count
 
     def merge(self, other: "SaliencyMetrics") -> None:
         """Add the images that `other` has seen."""
@@ -69,6 +68,8 @@ class SaliencyMetrics:
         from fastsod.ops import saliency_metrics
 
         if device != "cpu":
+            if preds[0].ndim == 3:
+                (preds,), (masks,) = preds, masks
             return saliency_metrics(preds, masks, self.weighted_f)
         preds, masks = (
             [torch.from_numpy(image.copy()) for image in side] for side in (preds, masks)

@@ -1,19 +1,18 @@
 """From the maps and masks that users hold to what the kernels read. Tensors on a GPU stay there."""
 
+from importlib import import_module
+from itertools import chain
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from fastsod.errors import InputError
 from fastsod.pixels import foreground, is_float, quantise
 from fastsod.score_rows import check_pixel_count
 
 
-def as_images(values: Any, name: str) -> list[Any]:
-    """(H, W) arrays, or tensors if on a GPU, from one image, a batch or a list."""
-    if isinstance(values, list | tuple):
-        return [image for item in values for image in as_images(item, name)]
+def _as_batch(values: Any, name: str) -> Any:
+    """(B, H, W), as an array unless it is on a GPU."""
     if hasattr(values, "detach"):
         values = values.detach()
         if values.is_floating_point() and values.itemsize < 4:
@@ -24,37 +23,51 @@ def as_images(values: Any, name: str) -> list[Any]:
     shape = tuple(values.shape)
     has_colour_axis = len(shape) == 3 and shape[2] in (1, 3, 4) and min(shape[:2]) > 8
     if len(shape) == 2:
-        return [values]
+        return values[None]
     if len(shape) == 3 and not has_colour_axis:
-        return list(values)
+        return values
     if len(shape) == 4 and shape[1] == 1:
-        return list(values[:, 0])
+        return values[:, 0]
     raise InputError(f"{name} must have shape (H, W), (B, H, W) or (B, 1, H, W), not {shape}")
 
 
-def _resize_axis(values: NDArray[Any], length: int) -> NDArray[np.float64]:
-    """Linear interpolation down the first axis, between pixel centres."""
-    last = len(values) - 1
-    positions = ((np.arange(length) + 0.5) * (len(values) / length) - 0.5).clip(0, last)
-    before = positions.astype(np.intp)
-    weights = (positions - before)[:, None]
-    after = np.minimum(before + 1, last)
-    mixed: NDArray[np.float64] = values[before] * (1 - weights) + values[after] * weights
-    return mixed
+def _as_batches(values: Any, name: str) -> list[Any]:
+    if isinstance(values, list | tuple):
+        return [batch for item in values for batch in _as_batches(item, name)]
+    return [_as_batch(values, name)]
+
+
+def pair_up(pred: Any, mask: Any) -> tuple[list[tuple[Any, Any]], int]:
+    """Each map (H, W) with its mask, and their number. A batch on a GPU stays one pair."""
+    preds, masks = _as_batches(pred, "pred"), _as_batches(mask, "mask")
+    count, mask_count = sum(map(len, preds)), sum(map(len, masks))
+    if count != mask_count:
+        raise InputError(f"pred holds {count} images but mask holds {mask_count}")
+    if count > 1 and len(preds) == len(masks) == 1 and not isinstance(preds[0], np.ndarray):
+        return [(preds[0], masks[0])], count
+    return list(zip(chain(*preds), chain(*masks), strict=True)), count
 
 
 def _resized(pred: Any, size: tuple[int, int]) -> Any:
-    """Bilinear without antialiasing, as the field's tools resize. Pillow would antialias."""
-    if isinstance(pred, np.ndarray):
-        return _resize_axis(_resize_axis(pred.T, size[1]).T, size[0]).round().astype(np.uint8)
-    from torch.nn.functional import interpolate
+    """Bilinear without antialiasing, as the field's tools resize. Pillow would antialias.
 
-    return interpolate(pred[None, None].double(), size, mode="bilinear")[0, 0].round().byte()
+    Arrays and tensors take the same float64 steps, so that halves round the same way in both.
+    """
+    library: Any = np if isinstance(pred, np.ndarray) else import_module("torch")
+    place = {} if library is np else {"device": pred.device}
+    for length in reversed(size):  # along the last axis, which then changes places
+        last = pred.shape[-1] - 1
+        centres = library.arange(length, dtype=library.float64, **place) + 0.5
+        positions = (centres * ((last + 1) / length) - 0.5).clip(0, last)
+        before = library.asarray(positions, dtype=library.int64)
+        weights, after = positions - before, (before + 1).clip(0, last)
+        pred = (pred[..., before] * (1 - weights) + pred[..., after] * weights).swapaxes(-1, -2)
+    return library.asarray(pred.round(), dtype=library.uint8)
 
 
 def prepare(pred: Any, mask: Any) -> tuple[Any, Any, Any]:
-    """A uint8 map and a boolean mask of one size and place, and whether their values were legal."""
-    check_pixel_count(mask.shape)
+    """uint8 maps and boolean masks of one size and place, and whether their values were legal."""
+    check_pixel_count(mask.shape[-2:])
     if 0 in pred.shape:
         raise InputError(f"pred has no pixels: its shape is {tuple(pred.shape)}")
     if isinstance(pred, np.ndarray) != isinstance(mask, np.ndarray):
@@ -73,5 +86,5 @@ def prepare(pred: Any, mask: Any) -> tuple[Any, Any, Any]:
     elif "uint8" not in str(pred.dtype):
         raise InputError(f"pred must be uint8, or float in [0, 1], not {pred.dtype}")
     if tuple(pred.shape) != tuple(mask.shape):
-        pred = _resized(pred, tuple(mask.shape))
+        pred = _resized(pred, tuple(mask.shape[-2:]))
     return pred, foreground(mask), is_legal

@@ -1,6 +1,7 @@
 """Argument checks. The extensions see only pointers, so nothing unchecked may reach them."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -8,6 +9,15 @@ from torch import Tensor
 from fastsod.errors import InputError
 
 FLOATS = (torch.float32, torch.bfloat16, torch.float16, torch.float64)
+
+
+def _fits(actual: Sequence[int], wanted: Sequence[int | str]) -> bool:
+    if len(actual) != len(wanted):
+        return False
+    for axis, length in enumerate(wanted):
+        if not isinstance(length, str) and length != actual[axis]:
+            return False
+    return True
 
 
 def check_tensor(
@@ -20,10 +30,7 @@ def check_tensor(
     """Raise unless `tensor` is as described. A string in `shape` names an axis of any length."""
     if not isinstance(tensor, Tensor):
         raise InputError(f"{name} must be a tensor, not {type(tensor).__name__}")
-    if tensor.ndim != len(shape) or any(
-        not isinstance(wanted, str) and wanted != actual
-        for wanted, actual in zip(shape, tensor.shape, strict=True)
-    ):
+    if not _fits(tensor.shape, shape):
         layout = ", ".join(str(length) for length in shape)
         raise InputError(f"{name} must have shape ({layout}), not {tuple(tensor.shape)}")
     if tensor.dtype not in dtypes:
@@ -34,10 +41,13 @@ def check_tensor(
         )
 
 
-def autocast(tensor: Tensor) -> Tensor:
+def autocast(first: Tensor, *others: Tensor | None) -> Sequence[Any]:
     """Cast as autocast does for a matrix product. Anything else is left for `check_tensor`."""
-    if isinstance(tensor, Tensor) and tensor.dtype in FLOATS[:3]:
-        device = tensor.device.type
-        if device in ("cpu", "cuda") and torch.is_autocast_enabled(device):
-            return tensor.to(torch.get_autocast_dtype(device))
-    return tensor
+    device = first.device.type if isinstance(first, Tensor) else ""
+    if device not in ("cpu", "cuda") or not torch.is_autocast_enabled(device):
+        return first, *others
+    dtype = torch.get_autocast_dtype(device)
+    return [
+        item.to(dtype) if isinstance(item, Tensor) and item.dtype in FLOATS[:3] else item
+        for item in (first, *others)
+    ]

@@ -17,20 +17,22 @@ OPS = (*TRITON_OPS, "ranking", "metrics")
 
 
 @cache
-def _gpu_kernel_runs(op: str, device: torch.device) -> bool:
+def missing_gpu_kernel(op: str, device: torch.device) -> str | None:
+    """Why `op` has no kernel on this GPU, or None if it has one."""
+    if torch.version.hip or torch.cuda.get_device_capability(device) < OLDEST_GPU:
+        return "its kernel needs an NVIDIA GPU of compute capability 8.0+"
     try:
-        if torch.version.hip or torch.cuda.get_device_capability(device) < OLDEST_GPU:
-            raise KernelUnavailableError(
-                "its kernel needs an NVIDIA GPU of compute capability 8.0+"
-            )
-        if op in TRITON_OPS:
-            triton_kernels(op)
-        else:
-            cuda_extension()
+        triton_kernels(op) if op in TRITON_OPS else cuda_extension()
     except KernelUnavailableError as error:
-        warnings.warn(f"the {op} op runs its slower reference on {device}: {error}", stacklevel=4)
-        return False
-    return True
+        return str(error)
+    return None
+
+
+@cache
+def _gpu_kernel_runs(op: str, device: torch.device) -> bool:
+    if cause := missing_gpu_kernel(op, device):
+        warnings.warn(f"the {op} op runs its slower reference on {device}: {cause}", stacklevel=4)
+    return cause is None
 
 
 @torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
@@ -52,7 +54,7 @@ def describe_backend(device: torch.device) -> str:
         return "the reference ops"
     if device.type == "cpu":
         return f"the C++ kernels ({cpu_extension(backend).__name__.rpartition('_')[2]})"
-    missing = [op for op in OPS if not _has_kernel(op, device)]
+    missing = [op for op in OPS if missing_gpu_kernel(op, device)]
     return "the GPU kernels" + (f", except for {', '.join(missing)}" if missing else "")
 
 
@@ -75,8 +77,3 @@ def launch(kernel: str, backend: str, device: torch.device, *arguments: Any) -> 
         return
     with torch.cuda.device(device):
         getattr(cuda_extension(), kernel)(*raw, torch.cuda.current_stream().cuda_stream)
-
-
-def dense_float(tensor: Tensor) -> Tensor:
-    """`tensor` as the C++ kernels read it."""
-    return tensor.float().contiguous()

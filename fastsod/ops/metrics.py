@@ -11,49 +11,67 @@ from fastsod.extensions import cuda_extension
 from fastsod.ops import metrics_reference
 from fastsod.ops.checks import check_tensor
 from fastsod.ops.dispatch import choose_backend, launch
-from fastsod.score_rows import COLUMNS, check_pixel_count, score_arrays
+from fastsod.ops.registration import register
+from fastsod.score_rows import COLUMNS, check_pixel_count
 
 
 def saliency_metrics(
-    preds: Sequence[Tensor], masks: Sequence[Tensor], weighted_f: bool = True
+    preds: Tensor | Sequence[Tensor], masks: Tensor | Sequence[Tensor], weighted_f: bool = True
 ) -> Tensor:
     """One float64 row of scores and curves per image, laid out as `fastsod.score_rows` says.
 
     Args:
-        preds: (H, W) uint8 maps on one device; sizes may differ between images.
+        preds: uint8 maps on one device: a batch (B, H, W), or a list of maps (H, W) of any sizes.
         masks: a boolean mask of each map's size.
         weighted_f: whether to compute the costliest score. If not, its column is NaN.
     """
-    if len(preds) != len(masks) or len(preds) == 0:
+    if len(preds) != len(masks):
         raise InputError(f"preds and masks must pair up, but number {len(preds)} and {len(masks)}")
+    axes: tuple[str, ...] = ("H", "W")
+    if isinstance(preds, Tensor) and isinstance(masks, Tensor):
+        preds, masks, axes = [preds], [masks], ("B", "H", "W")
+    if len(preds) == 0:
+        return torch.empty((0, COLUMNS), dtype=torch.float64)
     for pred, mask in zip(preds, masks, strict=True):
-        check_tensor("preds", pred, ("H", "W"), (torch.uint8,), getattr(preds[0], "device", None))
+        check_tensor("preds", pred, axes, (torch.uint8,), getattr(preds[0], "device", None))
         check_tensor("masks", mask, pred.shape, (torch.bool,), pred.device)
-        check_pixel_count(mask.shape)
+        check_pixel_count(mask.shape[-2:])
+    if preds[0].numel() == 0:
+        return _score_output(list(preds))
     backend = choose_backend("metrics", preds[0])
     if backend == "reference":
-        return metrics_reference.saliency_metrics(preds, masks, weighted_f)
-    rows: Tensor = _score(list(preds), list(masks), weighted_f, backend)
+        return metrics_reference.saliency_metrics(_images(preds), _images(masks), weighted_f)
+    rows: Tensor = _score_op(list(preds), list(masks), weighted_f, backend)
     return rows
 
 
-@torch.library.custom_op("fastsod::saliency_metrics", mutates_args=())
+def _images(items: Any) -> list[Any]:
+    return [image for item in items for image in (item if item.ndim == 3 else [item])]
+
+
+def image_addresses(preds: list[Tensor], masks: list[Tensor]) -> list[tuple[int, ...]]:
+    """The ImagePairs of csrc/common/metrics.h, for dense tensors. A batch is not taken apart."""
+    images: list[tuple[int, ...]] = []
+    for pred, mask in zip(preds, masks, strict=True):
+        (height, width), levels, truths = pred.shape[-2:], pred.data_ptr(), mask.data_ptr()
+        offsets = range(0, pred.numel(), height * width)
+        images += [(levels + offset, truths + offset, height, width) for offset in offsets]
+    return images
+
+
 def _score(preds: list[Tensor], masks: list[Tensor], weighted_f: bool, backend: str) -> Tensor:
-    if preds[0].is_cpu:
-        arrays = [pred.numpy() for pred in preds], [mask.numpy() for mask in masks]
-        return torch.from_numpy(score_arrays(*arrays, weighted_f, backend, torch.get_num_threads()))
-    dense = [
-        (pred.contiguous(), mask.contiguous()) for pred, mask in zip(preds, masks, strict=True)
-    ]
-    images = [(pred.data_ptr(), mask.data_ptr(), *mask.shape) for pred, mask in dense]
-    scratch = preds[0].new_empty(cuda_extension().metrics_scratch_bytes(images, weighted_f))
-    rows = _score_output(preds)
-    launch("metrics", backend, rows.device, images, rows, weighted_f, scratch)
+    preds, masks = [pred.contiguous() for pred in preds], [mask.contiguous() for mask in masks]
+    images, rows = image_addresses(preds, masks), _score_output(preds)
+    scratch = []
+    if rows.is_cuda:
+        scratch = [preds[0].new_empty(cuda_extension().metrics_scratch_bytes(images, weighted_f))]
+    launch("metrics", backend, rows.device, images, rows, weighted_f, *scratch)
     return rows
 
 
 def _score_output(preds: list[Tensor], *_: Any) -> Tensor:
-    return preds[0].new_empty((len(preds), COLUMNS), dtype=torch.float64)
+    count = sum(pred.shape[0] if pred.ndim == 3 else 1 for pred in preds)
+    return preds[0].new_empty((count, COLUMNS), dtype=torch.float64)
 
 
-_score.register_fake(_score_output)
+_score_op = register("saliency_metrics", _score, _score_output)

@@ -8,7 +8,9 @@ from torch import Tensor
 from fastsod.errors import InputError
 from fastsod.ops import ranking_reference
 from fastsod.ops.checks import check_tensor
-from fastsod.ops.dispatch import choose_backend, dense_float, launch
+from fastsod.ops.dispatch import choose_backend, launch
+from fastsod.ops.registration import register
+from fastsod.tensors import as_dtype, dense_float
 
 LARGEST_COUNT = 2**31 - 1  # of an image's pixels and of a batch's pairs: the kernels keep int32
 
@@ -69,9 +71,8 @@ def depth_ranking_loss(
         _check_offsets(pairs, pixels)
         exact = pred.to(torch.promote_types(pred.dtype, torch.float32))
         return ranking_reference.depth_ranking_loss(exact, target, valid, pairs, seed, *settings)
-    loss: Tensor = _forward(pred.float(), target.detach(), valid, pairs, seed, *settings, backend)[
-        0
-    ]
+    maps = (as_dtype(pred, torch.float32), target.detach(), valid)
+    loss: Tensor = _forward_op(*maps, pairs, seed, *settings, backend)[0]
     return loss
 
 
@@ -92,7 +93,6 @@ def _check_offsets(pairs: Tensor | None, pixels: int) -> None:
         raise InputError(f"pairs must lie in [0, {pixels}), but range from {lowest} to {highest}")
 
 
-@torch.library.custom_op("fastsod::depth_ranking_loss", mutates_args=())
 def _forward(
     pred: Tensor,
     target: Tensor,
@@ -108,9 +108,10 @@ def _forward(
     batch, pixels = pred.shape[0], pred.shape[2] * pred.shape[3]
     _check_offsets(pairs, pixels)
     outputs = _forward_outputs(pred, target, valid, pairs, seed, num_pairs)
-    # A sort key and a loss per pair, then three words per 64 pixels to find the n-th valid one.
+    # The RankingScratch of csrc/common/ranking.h: a fixed part, a sort key and a loss per pair,
+    # then three words per 64 pixels to find the n-th valid one.
     words = batch * ((pixels + 63) // 64) if valid is not None else 0
-    scratch = pred.new_empty(2 * batch * num_pairs + 3 * words, dtype=torch.int32)
+    scratch = pred.new_empty(2048 + 2 * batch * num_pairs + 3 * words, dtype=torch.int32)
     launch(
         "ranking_forward",
         backend,
@@ -138,7 +139,6 @@ def _forward_outputs(
     return pred.new_empty(()), ends, pred.new_empty((pred.shape[0], num_pairs))
 
 
-@torch.library.custom_op("fastsod::depth_ranking_loss_backward", mutates_args=())
 def _backward(
     ends: Tensor, slopes: Tensor, grad_loss: Tensor, height: int, width: int, backend: str
 ) -> Tensor:
@@ -168,14 +168,11 @@ def _backward_output(
 def _save(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, Tensor, Tensor]) -> None:
     ctx.image_size, ctx.backend = inputs[0].shape[2:], inputs[-1]
     ctx.save_for_backward(*output[1:])
-    ctx.mark_non_differentiable(*output[1:])
-    ctx.set_materialize_grads(False)
 
 
-def _differentiate(ctx: Any, grad_loss: Tensor, *_: None) -> tuple[Tensor | None, ...]:
-    return _backward(*ctx.saved_tensors, grad_loss, *ctx.image_size, ctx.backend), *[None] * 9
+def _differentiate(ctx: Any, grad_loss: Tensor) -> tuple[Tensor | None, ...]:
+    return _backward_op(*ctx.saved_tensors, grad_loss, *ctx.image_size, ctx.backend), *[None] * 9
 
 
-_forward.register_fake(_forward_outputs)
-_backward.register_fake(_backward_output)
-_forward.register_autograd(_differentiate, setup_context=_save)
+_forward_op = register("depth_ranking_loss", _forward, _forward_outputs, (_save, _differentiate))
+_backward_op = register("depth_ranking_loss_backward", _backward, _backward_output)

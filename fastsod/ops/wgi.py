@@ -7,10 +7,12 @@ from torch import Tensor
 
 from fastsod.errors import InputError
 from fastsod.extensions import triton_kernels
-from fastsod.ops import wgi_gates, wgi_reference
+from fastsod.ops import wgi_reference
 from fastsod.ops.checks import autocast, check_tensor
 from fastsod.ops.dispatch import choose_backend, uses_triton
-from fastsod.ops.wgi_cpu import CpuPasses
+from fastsod.ops.registration import register
+from fastsod.ops.wgi_cpu import CpuKernels
+from fastsod.tensors import as_dtype, empty_map
 
 
 def wgi_fusion(
@@ -26,8 +28,8 @@ def wgi_fusion(
 ) -> Tensor:
     """Convolve and gate each group of `depth`, mix it with `rgb`, and add `residual`.
 
-    Under autocast, inputs are cast as for a convolution. The kernels work channels-last and return
-    that layout; inputs in another are copied.
+    Under autocast, inputs are cast as for a convolution. The kernels return channels-last maps,
+    and are fastest when given them.
 
     Args:
         rgb: (B, C, H, W), like `depth`. Groups are runs of g channels.
@@ -37,19 +39,14 @@ def wgi_fusion(
         mix_weight: (C_out, 2C, 1, 1), with `mix_bias` (C_out). Its inputs are ordered rgb group 1,
             depth group 1, rgb group 2, and so on.
     """
-    rgb, depth = autocast(rgb), autocast(depth)
-    residual = None if residual is None else autocast(residual)
-    weights = [
-        autocast(weight)
-        for weight in (conv_weight, conv_bias, gate_weight, gate_bias, mix_weight, mix_bias)
-    ]
-    _check(rgb, depth, residual, *weights)
+    arguments = autocast(
+        rgb, depth, residual, conv_weight, conv_bias, gate_weight, gate_bias, mix_weight, mix_bias
+    )
+    _check(*arguments)
     backend = choose_backend("wgi", rgb)
     if backend == "reference" or rgb.shape[0] == 0:
-        return wgi_reference.wgi_fusion(rgb, depth, residual, *weights)
-    # Converted here, the copies are what autograd keeps, and the backward pass does not copy again.
-    rgb, depth = (x.contiguous(memory_format=torch.channels_last) for x in (rgb, depth))
-    out: Tensor = _forward(rgb, depth, residual, *weights, backend)[0]
+        return wgi_reference.wgi_fusion(*arguments)
+    out: Tensor = _forward_op(*arguments, backend)[0]
     return out
 
 
@@ -74,22 +71,10 @@ def _check(rgb: Tensor, depth: Tensor, residual: Tensor | None, *weights: Tensor
         check_tensor("residual", residual, (batch, out_channels, height, width), *alike)
 
 
-def _passes(backend: str, rgb: Tensor) -> tuple[Any, torch.dtype]:
-    """The device's kernels, and the dtype that they read."""
-    if uses_triton(backend, rgb):
-        return triton_kernels("wgi"), rgb.dtype
-    return CpuPasses(backend), torch.float32
+def _kernels(backend: str, rgb: Tensor) -> Any:
+    return triton_kernels("wgi") if uses_triton(backend, rgb) else CpuKernels(backend)
 
 
-def _pixels_first(features: Tensor, dtype: torch.dtype) -> Tensor:
-    return features.permute(0, 2, 3, 1).to(dtype).contiguous()
-
-
-def _channels_first(features: Tensor, dtype: torch.dtype) -> Tensor:
-    return features.to(dtype).permute(0, 3, 1, 2)
-
-
-@torch.library.custom_op("fastsod::wgi_fusion", mutates_args=())
 def _forward(
     rgb: Tensor,
     depth: Tensor,
@@ -101,92 +86,44 @@ def _forward(
     mix_weight: Tensor,
     mix_bias: Tensor,
     backend: str,
-) -> tuple[Tensor, Tensor, Tensor]:
-    passes, dtype = _passes(backend, rgb)
-    depth = _pixels_first(depth, dtype)
-    means = wgi_gates.tap_means(passes.rim_sums(depth), rgb.shape[2] * rgb.shape[3])
-    with torch.autocast(rgb.device.type, enabled=False):
-        conv_mean, gates = wgi_gates.forward(means, conv_weight, conv_bias, gate_weight, gate_bias)
-    out = passes.forward(
-        _pixels_first(rgb, dtype),
-        depth,
-        None if residual is None else _pixels_first(residual, dtype),
-        *(weight.to(dtype).contiguous() for weight in (conv_weight, conv_bias)),
-        gates,
-        *(weight.to(dtype).contiguous() for weight in (mix_weight, mix_bias)),
-    )
-    return _channels_first(out, rgb.dtype), conv_mean, gates
+) -> tuple[Tensor, Tensor]:
+    """The result, and a (B, C) note on the gates that only the same kernels' backward reads."""
+    weights = (conv_weight, conv_bias, gate_weight, gate_bias, mix_weight, mix_bias)
+    out, note = _kernels(backend, rgb).forward(rgb, depth, residual, weights)
+    return as_dtype(out, rgb.dtype), note
 
 
-def _empty_features(like: Tensor, channels: int) -> Tensor:
-    return like.new_empty((like.shape[0], *like.shape[2:], channels)).permute(0, 3, 1, 2)
-
-
-@_forward.register_fake
-def _forward_outputs(rgb: Tensor, *others: Any) -> tuple[Tensor, Tensor, Tensor]:
+def _forward_outputs(rgb: Tensor, *others: Any) -> tuple[Tensor, Tensor]:
     mix_bias = others[-2]
-    gates = rgb.new_empty(rgb.shape[:2], dtype=torch.float32)
-    return _empty_features(rgb, mix_bias.shape[0]), torch.empty_like(gates), gates
+    return empty_map(rgb, mix_bias.shape[0]), rgb.new_empty(rgb.shape[:2], dtype=torch.float32)
 
 
-@torch.library.custom_op("fastsod::wgi_fusion_backward", mutates_args=())
 def _backward(
-    grad_out: Tensor,
-    rgb: Tensor,
-    depth: Tensor,
-    conv_weight: Tensor,
-    conv_bias: Tensor,
-    gate_weight: Tensor,
-    mix_weight: Tensor,
-    conv_mean: Tensor,
-    gates: Tensor,
-    backend: str,
+    grad_out: Tensor, rgb: Tensor, depth: Tensor, weights: list[Tensor], note: Tensor, backend: str
 ) -> list[Tensor]:
-    passes, dtype = _passes(backend, rgb)
-    depth = _pixels_first(depth, dtype)
-    conv_weight, conv_bias, mix_weight = (
-        weight.to(dtype).contiguous() for weight in (conv_weight, conv_bias, mix_weight)
+    grads = _kernels(backend, rgb).backward(grad_out, rgb, depth, weights, note)
+    return [as_dtype(grad, rgb.dtype) for grad in grads]
+
+
+def _backward_outputs(
+    grad_out: Tensor, rgb: Tensor, depth: Tensor, weights: list[Tensor], *_: Any
+) -> list[Tensor]:
+    map_grads = [empty_map(rgb, rgb.shape[1]), empty_map(rgb, rgb.shape[1])]
+    return map_grads + [weight.new_empty(weight.shape) for weight in weights]
+
+
+def _save(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, Tensor]) -> None:
+    rgb, depth, _, *weights, ctx.backend = inputs
+    ctx.save_for_backward(rgb, depth, *weights, output[1])
+
+
+def _differentiate(ctx: Any, grad_out: Tensor) -> tuple[Tensor | None, ...]:
+    rgb, depth, *weights, note = ctx.saved_tensors
+    grad_rgb, grad_depth, *weight_grads = _backward_op(
+        grad_out, rgb, depth, weights, note, ctx.backend
     )
-    grad_rgb, grad_gated, grad_gates, *mix_grads = passes.mix_backward(
-        _pixels_first(grad_out, dtype),
-        _pixels_first(rgb, dtype),
-        depth,
-        conv_weight,
-        conv_bias,
-        gates,
-        mix_weight,
-    )
-    with torch.autocast(rgb.device.type, enabled=False):
-        grad_mean, *gate_grads = wgi_gates.backward(grad_gates, gates, conv_mean, gate_weight)
-    # The convolution's output reaches the result directly and through its mean, so its gradient is
-    # grad_gated · gates + shift.
-    shift = grad_mean / (rgb.shape[2] * rgb.shape[3])
-    grad_depth, *conv_grads = passes.conv_backward(grad_gated, gates, shift, depth, conv_weight)
-    return [
-        _channels_first(grad_rgb, rgb.dtype),
-        _channels_first(grad_depth, rgb.dtype),
-        *(grad.to(rgb.dtype) for grad in (*conv_grads, *gate_grads, *mix_grads)),
-    ]
-
-
-@_backward.register_fake
-def _backward_outputs(grad_out: Tensor, rgb: Tensor, depth: Tensor, *others: Any) -> list[Tensor]:
-    conv_weight, _, gate_weight, mix_weight = others[:4]
-    grads = [_empty_features(rgb, rgb.shape[1]), _empty_features(rgb, rgb.shape[1])]
-    for weight in (conv_weight, gate_weight, mix_weight):
-        grads += [weight.new_empty(weight.shape), weight.new_empty(weight.shape[0])]
-    return grads
-
-
-def _save(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, Tensor, Tensor]) -> None:
-    rgb, depth, _, conv_weight, conv_bias, gate_weight, _, mix_weight, _, ctx.backend = inputs
-    ctx.save_for_backward(rgb, depth, conv_weight, conv_bias, gate_weight, mix_weight, *output[1:])
-    ctx.mark_non_differentiable(*output[1:])
-
-
-def _differentiate(ctx: Any, grad_out: Tensor, *_: Tensor) -> tuple[Tensor | None, ...]:
-    grad_rgb, grad_depth, *weight_grads = _backward(grad_out, *ctx.saved_tensors, ctx.backend)
     return grad_rgb, grad_depth, grad_out if ctx.needs_input_grad[2] else None, *weight_grads, None
 
 
-_forward.register_autograd(_differentiate, setup_context=_save)
+_forward_op = register("wgi_fusion", _forward, _forward_outputs, (_save, _differentiate))
+_backward_op = register("wgi_fusion_backward", _backward, _backward_outputs)

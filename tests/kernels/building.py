@@ -3,33 +3,38 @@
 import importlib.util
 import subprocess
 import sysconfig
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pybind11
 
+from fastsod.threads import usable_cores
+
 CSRC = Path(__file__).parents[2] / "csrc"
+INCLUDES = [f"-I{path}" for path in (CSRC, pybind11.get_include(), sysconfig.get_path("include"))]
 
 
 def build_module(folder, device, *flags):
-    """Compile csrc/<device> as plain C++ and import it."""
+    """Compile csrc/<device> as plain C++, and return the library's path."""
     name = f"test_build_{device}"
+    compiler = ["c++", "-std=c++17", "-O1", "-fPIC", "-fvisibility=hidden", "-pthread", *flags]
+
+    def compile_one(source):
+        target = folder / f"{source.stem}.o"
+        options = [*INCLUDES, f"-DFASTSOD_MODULE={name}", "-x", "c++", "-c"]
+        subprocess.run([*compiler, *options, source, "-o", target], check=True)
+        return target
+
+    with ThreadPoolExecutor(usable_cores()) as pool:
+        sources = [*(CSRC / device).glob("*.cpp"), *(CSRC / device).glob("*.cu")]
+        objects = list(pool.map(compile_one, sources))
     library = folder / f"{name}.so"
-    includes = [
-        f"-I{path}" for path in (CSRC, pybind11.get_include(), sysconfig.get_path("include"))
-    ]
-    sources = [*(CSRC / device).glob("*.cpp"), *(CSRC / device).glob("*.cu")]
-    options = [
-        "-std=c++17",
-        "-O1",
-        "-shared",
-        "-fPIC",
-        "-fvisibility=hidden",
-        f"-DFASTSOD_MODULE={name}",
-    ]
-    subprocess.run(
-        ["c++", *options, *flags, *includes, "-x", "c++", *sources, "-o", library], check=True
-    )
-    spec = importlib.util.spec_from_file_location(name, library)
+    subprocess.run([*compiler, "-shared", *objects, "-o", library], check=True)
+    return library
+
+
+def import_library(library):
+    spec = importlib.util.spec_from_file_location(Path(library).stem, library)
     module = importlib.util.module_from_spec(spec)
     spec.loader.exec_module(module)
     return module

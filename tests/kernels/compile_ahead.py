@@ -11,7 +11,7 @@ import tempfile
 
 import torch
 import triton
-from fastsod.kernels import attention, grouped_conv, runtime, wgi
+from fastsod.kernels import attention, grouped_conv, runtime, wgi, wgi_gates
 from triton.backends.compiler import GPUTarget
 from triton.compiler import ASTSource
 
@@ -20,7 +20,8 @@ from fastsod.nn import WGIFusion
 from fastsod.ops import nonlocal_attention
 
 POINTERS = {torch.float32: "*fp32", torch.bfloat16: "*bf16", torch.float16: "*fp16"}
-CAPABILITY = int(sys.argv[1])
+CAPABILITY, PRECISION = int(sys.argv[1]), sys.argv[2]
+DTYPE = {"bf16": torch.bfloat16, "fp16": torch.float16}.get(PRECISION, torch.float32)
 
 
 def spilled_bytes(cubin):
@@ -50,7 +51,6 @@ def compile_instead(kernel, grid, *arguments, **named):
     compiled = triton.compile(source, target=GPUTarget("cuda", CAPABILITY, 32), options=options)
     facts = {
         "kernel": f"{kernel.fn.__module__}.{kernel.__name__}",
-        "dtype": str(arguments[0].dtype),
         "constants": constants,
         "shared": compiled.metadata.shared,
         "spilled": spilled_bytes(compiled.asm["cubin"]),
@@ -60,18 +60,19 @@ def compile_instead(kernel, grid, *arguments, **named):
     print(json.dumps(facts), flush=True)
 
 
-def differentiate(op, *shapes, dtype):
-    op(*(torch.zeros(shape, dtype=dtype, requires_grad=True) for shape in shapes)).sum().backward()
+def differentiate(op, *shapes):
+    op(*(torch.zeros(shape, dtype=DTYPE, requires_grad=True) for shape in shapes)).sum().backward()
 
 
-for module in (attention, grouped_conv, wgi):
+for module in (attention, grouped_conv, wgi, wgi_gates):
     module.launch = compile_instead
+for settings in (torch.backends.cuda.matmul, torch.backends.cudnn.conv):
+    settings.fp32_precision = "tf32" if PRECISION == "tf32" else "ieee"
 
+# Between them these reach every tile size, a call in chunks, and unaligned and unit sizes.
 with fastsod.use_backend("triton"):
-    for dtype in (torch.float32, torch.bfloat16):
-        for tokens, key_width, value_width in [(784, 512, 170), (784, 512, 512), (1, 96, 32)]:
-            shapes = [(1, tokens, width) for width in (key_width, key_width, value_width)]
-            differentiate(nonlocal_attention, *shapes, dtype=dtype)
-        for channels, side, maps in [(64, 32, 3), (256, 16, 3), (512, 16, 3), (40, 1, 2)]:
-            shapes = [(1, channels, side, side)] * maps
-            differentiate(WGIFusion(channels).to(dtype), *shapes, dtype=dtype)
+    for tokens, key_width, value_width in [(784, 512, 170), (8192, 512, 512), (1, 96, 32)]:
+        shapes = [(1, tokens, width) for width in (key_width, key_width, value_width)]
+        differentiate(nonlocal_attention, *shapes)
+    for channels, side, maps in [(64, 32, 3), (256, 16, 3), (512, 16, 3), (24, 1, 2)]:
+        differentiate(WGIFusion(channels).to(DTYPE), *[(1, channels, side, side)] * maps)

@@ -7,11 +7,13 @@ import pytest
 import torch
 
 import fastsod
+from fastsod.doctor.samples import ranking_arguments
 from fastsod.ops import dispatch, saliency_metrics
+from fastsod.ops.metrics import image_addresses
 from tests.backends import Target, assert_matches_reference
-from tests.kernels.building import build_module
+from tests.kernels.building import build_module, import_library
 from tests.ops.test_metrics import as_tensors
-from tests.ops.test_ranking import problem, seeded
+from tests.ops.test_ranking import seeded
 from tests.scenes import awkward_pairs, soft_scene
 
 pytestmark = [
@@ -23,7 +25,7 @@ pytestmark = [
 @pytest.fixture(scope="module")
 def emulated(tmp_path_factory):
     emulator = Path(__file__).with_name("emulator")
-    return build_module(tmp_path_factory.mktemp("cuda"), "cuda", f"-I{emulator}")
+    return import_library(build_module(tmp_path_factory.mktemp("cuda"), "cuda", f"-I{emulator}"))
 
 
 @pytest.mark.parametrize("trim", ["all", "unequal"])
@@ -33,12 +35,13 @@ def test_ranking(emulated, order, trim, given, monkeypatch):
     monkeypatch.setattr(dispatch, "cpu_extension", lambda backend: emulated)
     monkeypatch.setattr(torch, "get_num_threads", lambda: order)
     monkeypatch.setattr(torch, "are_deterministic_algorithms_enabled", lambda: trim == "all")
-    pred, depth = problem(3, 150, 131)
+    pred, depth = ranking_arguments(3, 150, 131)
     valid = torch.rand(pred.shape) < torch.tensor([0.6, 0, 1]).view(3, 1, 1, 1)
     pairs = torch.randint(150 * 131, (3, 701, 2))
     inputs = [pred, depth, valid if "valid" in given else None, pairs if "pairs" in given else None]
-    op = seeded(trim=trim, num_pairs=1100)
-    assert_matches_reference(op, inputs, Target("auto", "cpu"), torch.tensor(0.5))
+    # More pairs than threads, in one case.
+    op = seeded(trim=trim, num_pairs=22_000 if (given, trim) == ("nothing", "all") else 1100)
+    assert_matches_reference(op, inputs, Target("auto", "cpu"))
 
 
 @pytest.mark.parametrize("weighted_f", [True, False])
@@ -46,10 +49,7 @@ def test_metrics(emulated, order, weighted_f):
     preds, masks = as_tensors([*awkward_pairs()[::-2], *awkward_pairs()[-2:], soft_scene(90, 110)])
     with fastsod.use_backend("reference"):
         expected = saliency_metrics(preds, masks, weighted_f)
-    images = [
-        (pred.data_ptr(), mask.data_ptr(), *mask.shape)
-        for pred, mask in zip(preds, masks, strict=True)
-    ]
+    images = image_addresses(preds, masks)
     assert len(images) > 64, "more than one group of launches"
     scratch = torch.full(
         (emulated.metrics_scratch_bytes(images, weighted_f),), 171, dtype=torch.uint8

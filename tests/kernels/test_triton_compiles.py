@@ -2,24 +2,44 @@
 
 import json
 import os
+import re
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
 
-CONSUMER_SHARED_BYTES = 101_376
+from fastsod.threads import usable_cores
+
+pytest.importorskip("triton")
+# What one block may use. Code for sm_80 is held to sm_86's limit, and sm_90 allows 227 KB.
+SHARED_BYTES = {80: 101_376, 89: 101_376, 90: 232_448}
+PRECISIONS = ["tf32x3", "tf32", "bf16", "fp16"]
+CASES = [(capability, precision) for capability in SHARED_BYTES for precision in PRECISIONS]
+SOURCE = "".join(path.read_text() for path in Path(__file__).parents[2].glob("kernels/*.py"))
 
 
-@pytest.mark.parametrize("capability", [89, 90])
-def test_kernels_compile_within_shared_memory_and_use_tensor_cores(capability):
-    pytest.importorskip("triton")
-    script = Path(__file__).with_name("compile_ahead.py")
-    environment = os.environ | {"TRITON_INTERPRET": "0"}
-    output = subprocess.check_output([sys.executable, script, str(capability)], env=environment)
-    kernels = [json.loads(line) for line in output.splitlines()]
-    assert len({facts["kernel"] for facts in kernels}) == 8
+def compile_ahead(case):
+    command = [sys.executable, Path(__file__).with_name("compile_ahead.py"), *map(str, case)]
+    environment = os.environ | {"TRITON_INTERPRET": "0", "OMP_NUM_THREADS": "1"}
+    output = subprocess.check_output(command, env=environment)
+    return [json.loads(line) for line in output.splitlines()]
+
+
+@pytest.fixture(scope="module")
+def compiled():
+    with ThreadPoolExecutor(usable_cores()) as pool:
+        return dict(zip(CASES, pool.map(compile_ahead, CASES), strict=True))
+
+
+@pytest.mark.parametrize(("capability", "precision"), CASES)
+def test_every_kernel_fits_and_uses_tensor_cores(compiled, capability, precision):
+    kernels = compiled[capability, precision]
+    assert len({facts["kernel"] for facts in kernels}) == len(
+        re.findall(r"def _\w+_kernel\(", SOURCE)
+    )
     for facts in kernels:
-        assert facts["shared"] <= CONSUMER_SHARED_BYTES, facts
+        assert facts["shared"] <= SHARED_BYTES[capability], facts
         assert facts["tensor_cores"] == facts["multiplies"], facts
         assert facts["spilled"] == 0, facts

@@ -1,13 +1,15 @@
 import multiprocessing
 
 import numpy as np
-import py_sod_metrics
 import pytest
 import torch
 from PIL import Image
 
 import fastsod
+from benchmarks.peers import pysodmetrics_scores
+from fastsod.doctor.samples import metrics_arguments
 from fastsod.metrics import SaliencyMetrics, score_folder
+from fastsod.metrics.inputs import prepare
 from tests.backends import HAS_GPU
 from tests.real_data import real_data
 from tests.scenes import soft_scene
@@ -17,31 +19,6 @@ def scores(pred, mask, **options):
     metrics = SaliencyMetrics(**options)
     metrics.update(pred, mask)
     return metrics.compute()
-
-
-def pysodmetrics_scores(pairs):
-    peer = py_sod_metrics
-    measures = [
-        peer.MAE(),
-        peer.Smeasure(),
-        peer.Fmeasure(),
-        peer.Emeasure(),
-        peer.WeightedFmeasure(),
-    ]
-    results = {}
-    for measure in measures:
-        for pred, mask in pairs:
-            measure.step(pred, mask)
-        results |= measure.get_results()
-    expected = {"mae": results["mae"], "s": results["sm"], "weighted_f": results["wfm"]}
-    for name in "fe":
-        curve, adaptive = results[f"{name}m"]["curve"], results[f"{name}m"]["adp"]
-        expected |= {
-            f"max_{name}": curve.max(),
-            f"mean_{name}": curve.mean(),
-            f"adp_{name}": adaptive,
-        }
-    return expected | {"count": len(pairs)}
 
 
 @pytest.mark.parametrize("backend", ["auto", "reference"])
@@ -127,6 +104,19 @@ def test_a_prediction_is_resized_to_its_mask_without_antialiasing():
 
 
 @pytest.mark.filterwarnings("ignore:.*fork")
+def test_a_batch_of_tensors_is_prepared_as_its_images_are():
+    """A GPU's batches go through whole. Each mask has its own rule for 1."""
+    preds, masks = metrics_arguments(2, 20, 30)
+    preds, masks = preds[:, ::3] / 255, masks.byte()
+    masks[1, 0, 0] = 255
+    levels, truths, is_legal = prepare(preds, masks)
+    assert is_legal
+    for index in range(2):
+        expected = prepare(preds[index].numpy(), masks[index].numpy())
+        np.testing.assert_array_equal(levels[index], expected[0])
+        np.testing.assert_array_equal(truths[index], expected[1])
+
+
 def test_batches_can_be_scored_in_a_forked_process():
     batch = tuple(zip(soft_scene(24, 24), soft_scene(24, 36), strict=True))
     expected = scores(*batch)

@@ -10,14 +10,6 @@ def nan_filled_outputs():
     torch.use_deterministic_algorithms(False)
 
 
-@pytest.fixture(autouse=True)
-def full_precision():
-    """A GPU's convolutions, and so WGI fusion, default to TF32."""
-    torch.backends.cudnn.conv.fp32_precision = "ieee"
-    yield
-    torch.backends.cudnn.conv.fp32_precision = "tf32"
-
-
 @pytest.fixture(params=[1, 3, 8])
 def threads(request):
     """Thread counts that cut the work differently, whatever this machine has."""

@@ -1,118 +1,107 @@
+"""What test_contract.py leaves: attention's tiles, routes, chunks and memory."""
+
 from functools import partial
 
 import pytest
 import torch
-from torch.nn.functional import scaled_dot_product_attention
 
 import fastsod
-from fastsod.ops import nonlocal_attention
-from tests.backends import CPP, TRITON_TARGETS, assert_matches_reference
+from benchmarks.literal import attention_by_bmm, attention_by_sdpa
+from fastsod.doctor.samples import attention_arguments
+from fastsod.extensions import triton_kernels
+from fastsod.ops import attention_cpu, nonlocal_attention
+from tests.backends import CPP, GPU, INTERPRETER, TRITON_TARGETS, assert_matches_reference, run_on
 
 on_every_kernel = pytest.mark.parametrize("target", TRITON_TARGETS)
 
 
-def problem(batch, queries, keys, key_width, value_width):
-    shapes = [(queries, key_width), (keys, key_width), (keys, value_width), (queries, value_width)]
-    *inputs, grad_out = (torch.randn(batch, *shape) for shape in shapes)
-    return inputs, grad_out
-
-
-def test_the_reference_is_unscaled_attention():
-    (q, k, v), _ = problem(2, 5, 7, 8, 3)
-    q, k, v = q.double(), k.double(), v.double()
-    expected = scaled_dot_product_attention(q, k, v, scale=1.0)
-    torch.testing.assert_close(nonlocal_attention(q, k, v), expected)
+@pytest.mark.parametrize("stock", [attention_by_sdpa, attention_by_bmm])
+@pytest.mark.parametrize("options", [{}, {"scale": 0.3}], ids=str)
+def test_the_reference_is_attention(stock, options):
+    inputs = [tensor.double() for tensor in attention_arguments(2, 5, 7, 8, 3)]
+    torch.testing.assert_close(nonlocal_attention(*inputs, **options), stock(*inputs, **options))
 
 
 @on_every_kernel
-@pytest.mark.parametrize(
-    "sizes",
-    [(1, 1, 2, 1, 1), (2, 7, 5, 3, 2), (3, 33, 65, 40, 17), (1, 49, 49, 512, 170), (0, 4, 4, 8, 8)],
-    ids=str,
-)
-def test_values_and_gradients(target, sizes):
-    inputs, grad_out = problem(*sizes)
-    assert_matches_reference(nonlocal_attention, inputs, target, grad_out)
+@pytest.mark.parametrize("scale", [1, -0.04])
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16], ids=str)
+def test_the_widths_of_dmsf_net(target, scale, dtype):
+    op = partial(nonlocal_attention, scale=scale)
+    assert_matches_reference(op, attention_arguments(1, 49, 149, 512, 170), target, dtype)
+
+
+def partly_peaked(sizes, share):
+    q, k, v = attention_arguments(*sizes)
+    q[:, : round(share * sizes[1])] *= 300 / sizes[3] ** 0.5
+    return [q, k, v]
 
 
 @pytest.mark.parametrize("target", CPP)
-@pytest.mark.parametrize("sizes", [(1, 600, 530, 24, 70), (2, 270, 410, 130, 9)], ids=str)
-@pytest.mark.parametrize("sharpness", ["diffuse", "peaked", "mixed"])
-def test_several_tiles_and_threads(target, sizes, sharpness, threads):
-    """Peaked tiles take the C++ kernels' sparse route, and diffuse ones the dense."""
-    (q, k, v), grad_out = problem(*sizes)
-    peaked_queries = {"diffuse": 0, "peaked": sizes[1], "mixed": sizes[1] // 2}[sharpness]
-    q[:, :peaked_queries] *= 100 / sizes[3] ** 0.5
-    assert_matches_reference(partial(nonlocal_attention, scale=0.3), [q, k, v], target, grad_out)
+@pytest.mark.parametrize("sizes", [(1, 600, 531, 24, 70), (2, 270, 410, 130, 9)], ids=str)
+@pytest.mark.parametrize("peaked_share", [0, 0.5, 1])
+@pytest.mark.parametrize(
+    "kept_words", [None, 101, 1], ids=["all kept", "some kept", "no list fits"]
+)
+def test_sparse_and_dense_routes(target, sizes, peaked_share, kept_words, threads, monkeypatch):
+    if kept_words:
+        monkeypatch.setattr(attention_cpu, "SMALL_CALL_WEIGHTS", 0)
+        monkeypatch.setattr(attention_cpu, "KEPT_WORDS", kept_words)
+    op = partial(nonlocal_attention, scale=0.3)
+    assert_matches_reference(op, partly_peaked(sizes, peaked_share), target)
 
 
-@on_every_kernel
-@pytest.mark.parametrize("dtype", [torch.float32, torch.float16, torch.bfloat16], ids=str)
-def test_dtypes_with_a_scale_and_strided_tensors(target, dtype):
-    inputs, grad_out = problem(2, 70, 90, 48, 20)
-    *inputs, grad_out = (tensor.mT.contiguous().mT for tensor in (*inputs, grad_out))
-    op = partial(nonlocal_attention, scale=-0.2)
-    assert_matches_reference(op, inputs, target, grad_out, dtype)
+@pytest.mark.parametrize("target", CPP)
+@pytest.mark.parametrize("peaked_share", [0, 1])
+def test_a_call_without_gradients_keeps_nothing_and_gives_the_same(target, peaked_share):
+    inputs = partly_peaked((2, 70, 1100, 20, 9), peaked_share)
+    with fastsod.use_backend(target.backend):
+        out = nonlocal_attention(*inputs)
+    assert torch.equal(out, run_on(target, nonlocal_attention, inputs)[0])
+
+
+@pytest.mark.parametrize("target", [INTERPRETER, GPU])
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float16], ids=str)
+@pytest.mark.parametrize(
+    "sizes", [(2, 150, 140, 9, 5), (5, 27, 140, 9, 5)], ids=["queries", "images"]
+)
+def test_chunks(target, dtype, sizes, monkeypatch):
+    monkeypatch.setattr(triton_kernels("attention"), "SCRATCH_BYTES", 1)
+    assert_matches_reference(nonlocal_attention, attention_arguments(*sizes), target, dtype)
 
 
 @on_every_kernel
 @pytest.mark.parametrize("sign", [1, -1])
 def test_huge_equal_logits_average_the_values(target, sign):
-    q = torch.full((1, 3, 4), 50.0 * sign, device=target.device)
-    v = torch.randn(1, 40, 5, device=target.device, requires_grad=True)
-    with fastsod.use_backend(target.backend):
-        out = nonlocal_attention(q, torch.full((1, 40, 4), 50.0, device=target.device), v)
-    out.sum().backward()
-    torch.testing.assert_close(out, v.mean(dim=1, keepdim=True).expand(1, 3, 5))
-    torch.testing.assert_close(v.grad, torch.full_like(v, 3 / 40))
+    inputs = [
+        torch.full((1, 3, 4), 50.0 * sign),
+        torch.full((1, 40, 4), 50.0),
+        torch.randn(1, 40, 5),
+    ]
+    out, _, _, grad_v = run_on(target, nonlocal_attention, inputs, torch.ones(1, 3, 5))
+    torch.testing.assert_close(out, inputs[2].mean(dim=1, keepdim=True).expand(1, 3, 5))
+    torch.testing.assert_close(grad_v, torch.full_like(grad_v, 3 / 40))
 
 
 @on_every_kernel
 @pytest.mark.parametrize("spoilt", [1, 2], ids=["key", "value"])
 def test_a_nan_spoils_its_own_image_only_however_little_it_weighs(target, spoilt):
-    inputs = [tensor.to(target.device) for tensor in problem(2, 5, 40, 8, 4)[0]]
+    inputs = attention_arguments(2, 5, 40, 8, 4)
     inputs[spoilt][0, 37] = torch.nan
-    with fastsod.use_backend(target.backend):
-        out = nonlocal_attention(*inputs, scale=1000)
+    (out,) = run_on(target, partial(nonlocal_attention, scale=1000), inputs)
     assert out[0].isnan().all()
     assert out[1].isfinite().all()
 
 
-def test_no_tensor_grows_with_the_square_of_the_tokens():
-    inputs = [tensor.requires_grad_() for tensor in problem(1, 2048, 2048, 8, 8)[0]]
-    with torch.profiler.profile(
-        activities=[torch.profiler.ProfilerActivity.CPU], profile_memory=True
-    ) as profile:
-        nonlocal_attention(*inputs).sum().backward()
-    assert 0 < max(event.cpu_memory_usage for event in profile.events()) < 2048 * 2048 / 4
+def test_what_is_kept_grows_linearly_with_the_tokens():
+    def kept_bytes(tokens):
+        q = torch.randn(1, tokens, 1, requires_grad=True)
+        return sum(tensor.nbytes for tensor in nonlocal_attention(q, q, q).grad_fn.saved_tensors)
+
+    assert kept_bytes(16384) == 2 * kept_bytes(8192) < 70e6
 
 
-def test_autocast_casts_like_a_matrix_product():
-    with torch.autocast("cpu", torch.bfloat16):
-        assert nonlocal_attention(*problem(1, 4, 4, 8, 8)[0]).dtype == torch.bfloat16
-
-
-def test_registration():
-    inputs = [tensor.requires_grad_() for tensor in problem(2, 5, 7, 8, 3)[0]]
-    results = torch.library.opcheck(torch.ops.fastsod.nonlocal_attention, (*inputs, 1.0, "auto"))
-    assert set(results.values()) == {"SUCCESS"}
-    compiled = torch.compile(nonlocal_attention, fullgraph=True, backend="aot_eager")
-    assert torch.equal(compiled(*inputs), nonlocal_attention(*inputs))
-
-
-@pytest.mark.parametrize(
-    ("name", "value"),
-    [
-        ("q", torch.zeros(5, 8)),
-        ("q", torch.zeros(2, 5, 8, dtype=torch.int64)),
-        ("k", torch.zeros(2, 7, 9)),
-        ("k", torch.zeros(2, 7, 8, device="meta")),
-        ("v", torch.zeros(2, 6, 3)),
-        ("v", torch.zeros(2, 7, 3, dtype=torch.float16)),
-        ("v", [1.0]),
-    ],
-)
-def test_a_bad_argument_is_named(name, value):
-    arguments = dict(zip("qkv", problem(2, 5, 7, 8, 3)[0], strict=True)) | {name: value}
-    with pytest.raises(fastsod.InputError, match=f"^{name} must"):
-        nonlocal_attention(**arguments)
+@pytest.mark.parametrize(("name", "shape"), [("k", (2, 7, 9)), ("k", (1, 7, 8)), ("v", (2, 6, 3))])
+def test_sizes_must_agree(name, shape):
+    arguments = dict(zip("qkv", attention_arguments(2, 5, 7, 8, 3), strict=True))
+    with pytest.raises(fastsod.InputError, match=f"^{name} must have shape"):
+        nonlocal_attention(**arguments | {name: torch.zeros(shape)})

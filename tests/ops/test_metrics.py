@@ -28,16 +28,9 @@ def test_a_batch_of_many_sizes_matches_the_reference(target, weighted_f):
     assert actual.isnan().sum() == (0 if weighted_f else len(pairs))
 
 
-def test_registration():
-    arguments = (*as_tensors([soft_scene(12, 24), soft_scene(24, 12)]), True, "auto")
-    results = torch.library.opcheck(torch.ops.fastsod.saliency_metrics, arguments)
-    assert set(results.values()) == {"SUCCESS"}
-
-
 @pytest.mark.parametrize(
     ("pred", "mask", "message"),
     [
-        (torch.zeros(4, 4), torch.zeros(4, 4).bool(), "preds must be torch.uint8"),
         (torch.zeros(4, 4).byte(), torch.zeros(4, 5).bool(), "masks must have shape"),
         (torch.zeros(1, 1).byte(), torch.zeros(1, 1).bool(), "must have 2 to"),
     ],

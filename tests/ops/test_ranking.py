@@ -1,12 +1,15 @@
 import math
+from functools import partial
 
 import pytest
 import torch
 
 import fastsod
-from fastsod.ops import depth_ranking_loss
+from benchmarks.literal import ranking_batched
+from fastsod.doctor.samples import ranking_arguments, seeded_ranking_loss
+from fastsod.ops import depth_ranking_loss, ranking
 from fastsod.ops.ranking_reference import sample_pairs
-from tests.backends import CUDA_TARGETS, REFERENCE, assert_matches_reference, value_and_gradients
+from tests.backends import CPP, CUDA_TARGETS, REFERENCE, assert_matches_reference, run_on
 
 on_every_kernel = pytest.mark.parametrize("target", CUDA_TARGETS)
 everywhere = pytest.mark.parametrize(
@@ -14,29 +17,15 @@ everywhere = pytest.mark.parametrize(
 )
 
 
-def problem(batch, height, width):
-    """8-bit depth, so that equal pairs, zeros and ratios of exactly 1.02 all occur."""
-    shape = (batch, 1, height, width)
-    return torch.randn(shape), torch.randint(0, 3, shape) * torch.randint(48, 54, shape) / 255
-
-
 def seeded(**options):
-    def op(pred, depth, valid=None, pairs=None):
-        generator = torch.Generator().manual_seed(7)
-        return depth_ranking_loss(
-            pred, depth.detach(), valid=valid, pairs=pairs, generator=generator, **options
-        )
-
-    return op
+    return partial(seeded_ranking_loss, **options)
 
 
 def on_a_row(target, pred, depth, pairs, **options):
     """The loss and its gradient for one image of one row."""
     maps = [torch.tensor(values).view(1, 1, 1, -1) for values in (pred, depth)]
     inputs = [*maps, None, torch.tensor([pairs])]
-    loss, grad = value_and_gradients(
-        seeded(**options), inputs, target, torch.float32, torch.ones(())
-    )
+    loss, grad = run_on(target, seeded(**options), inputs, torch.ones(()))
     return loss.item(), grad.flatten().tolist()
 
 
@@ -87,18 +76,18 @@ def test_nan_is_not_cut_away(target, spoilt):
 @pytest.mark.parametrize("valid_share", [None, 0.7, 0.002])
 @pytest.mark.parametrize("sizes", [(1, 1, 1), (3, 17, 23), (2, 150, 131)], ids=str)
 def test_drawn_pairs_values_and_gradients(target, trim, valid_share, sizes):
-    pred, depth = problem(*sizes)
+    pred, depth = ranking_arguments(*sizes)
     valid = None if valid_share is None else torch.rand(pred.shape) < valid_share
-    op = seeded(trim=trim, num_pairs=1100)
-    assert_matches_reference(op, [pred, depth, valid], target, torch.tensor(-1.5))
+    op = seeded(trim=trim, num_pairs=1101)
+    assert_matches_reference(op, [pred, depth, valid], target)
 
 
 @on_every_kernel
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float16, torch.bfloat16], ids=str)
 def test_given_pairs_dtypes_and_strided_tensors(target, dtype):
-    pred, depth = (tensor.mT for tensor in problem(2, 9, 14))
+    pred, depth = (tensor.mT for tensor in ranking_arguments(2, 9, 14))
     valid, pairs = torch.rand(2, 1, 9, 14).mT < 0.8, torch.randint(9 * 14, (2, 2, 301)).mT
-    assert_matches_reference(seeded(), [pred, depth, valid, pairs], target, torch.ones(()), dtype)
+    assert_matches_reference(seeded(), [pred, depth, valid, pairs], target, dtype)
 
 
 @everywhere
@@ -106,7 +95,7 @@ def test_given_pairs_dtypes_and_strided_tensors(target, dtype):
 def test_without_a_valid_pixel_the_loss_is_zero(target, batch):
     holes = torch.full((batch, 1, 5, 5), torch.nan)
     inputs = [holes, holes, holes.isfinite()]
-    loss, grad = value_and_gradients(seeded(), inputs, target, torch.float32, torch.ones(()))
+    loss, grad = run_on(target, seeded(), inputs, torch.ones(()))
     assert loss == 0
     assert not grad.any()
 
@@ -120,38 +109,41 @@ def test_pairs_are_uniform_and_independent_over_the_valid_pixels():
 
 
 def test_each_call_draws_new_pairs_from_the_global_generator():
-    maps = problem(1, 20, 20)
+    maps = ranking_arguments(1, 20, 20)
     torch.manual_seed(3)
     first, second = depth_ranking_loss(*maps), depth_ranking_loss(*maps)
     torch.manual_seed(3)
     assert depth_ranking_loss(*maps) == first != second
 
 
-def test_registration():
-    pred, depth = problem(2, 6, 7)
-    arguments = (
-        pred.requires_grad_(),
-        depth,
-        depth > 0,
-        None,
-        torch.tensor(1),
-        50,
-        0.02,
-        0.25,
-        True,
-    )
-    results = torch.library.opcheck(torch.ops.fastsod.depth_ranking_loss, (*arguments, "auto"))
-    assert set(results.values()) == {"SUCCESS"}
-    compiled = torch.compile(depth_ranking_loss, fullgraph=True, backend="aot_eager")
-    pairs = torch.randint(42, (2, 9, 2))
-    assert compiled(pred, depth, pairs=pairs) == depth_ranking_loss(pred, depth, pairs=pairs)
+@pytest.mark.parametrize("by_topk", [False, True])
+def test_the_benchmarks_baseline_is_the_same_loss(by_topk):
+    maps, pairs = torch.rand(2, 2, 1, 50, 50), torch.randint(2500, (2, 300, 2))
+    expected = depth_ranking_loss(*maps, pairs=pairs)
+    torch.testing.assert_close(ranking_batched(*maps, pairs, by_topk), expected)
+
+
+@on_every_kernel
+def test_deterministic_mode_repeats_a_gradient_bit_for_bit(target, threads):
+    """Each pixel is in hundreds of pairs, so the order of the additions would show."""
+    maps = ranking_arguments(3, 4, 4)
+    first, *others = (run_on(target, seeded(), maps, torch.ones(())) for _ in range(5))
+    for other in others:
+        torch.testing.assert_close(other, first, rtol=0, atol=0)
+
+
+@pytest.mark.parametrize("target", CPP)
+def test_the_kernel_itself_reads_nothing_for_a_bad_pair(target, monkeypatch):
+    monkeypatch.setattr(ranking, "_check_offsets", lambda *_: None)
+    pred, depth, bad_pairs = [1.0, 0.0], [0.9, 0.1], [[2**40, 0], [1, -(2**40)], [2, 0], [0, -1]]
+    expected = on_a_row(target, pred, depth, [[0, 1]])
+    assert on_a_row(target, pred, depth, [[0, 1], *bad_pairs]) == expected
 
 
 @pytest.mark.parametrize("backend", ["auto", "reference"])
 @pytest.mark.parametrize(
     ("name", "value"),
     [
-        ("pred", torch.zeros(2, 6, 7)),
         ("target", torch.zeros(2, 1, 7, 6)),
         ("valid", torch.zeros(2, 1, 6, 7)),
         ("pairs", torch.zeros(2, 4, 2, dtype=torch.int32)),
@@ -164,6 +156,8 @@ def test_registration():
     ],
 )
 def test_a_bad_argument_is_named(backend, name, value):
-    arguments = dict(zip(("pred", "target"), problem(2, 6, 7), strict=True)) | {name: value}
+    arguments = dict(zip(("pred", "target"), ranking_arguments(2, 6, 7), strict=True)) | {
+        name: value
+    }
     with fastsod.use_backend(backend), pytest.raises(fastsod.InputError, match=f"^{name} must"):
         depth_ranking_loss(**arguments)

@@ -9,6 +9,7 @@
 #include <cstring>
 #include <functional>
 #include <memory>
+#include <utility>
 #include <vector>
 
 #define __global__
@@ -38,9 +39,10 @@ inline cudaError_t cudaMemsetAsync(void* memory, int value, size_t bytes, cudaSt
 }
 
 template <class T>
-void atomicAdd(T* address, T value) {
-  *address += value;
+T atomicAdd(T* address, T value) {
+  return std::exchange(*address, *address + value);
 }
+inline void __threadfence() {}
 
 namespace emulator {
 

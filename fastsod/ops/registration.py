@@ -1,0 +1,80 @@
+"""Kernels as torch ops, which compilers, tracers and tensor subclasses can see."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+
+Function = Callable[..., Any]
+_PLAIN = (Tensor, torch.nn.Parameter)
+
+
+def _is_watched() -> bool:
+    return (
+        torch.compiler.is_compiling()
+        or torch._C._len_torch_dispatch_stack() > 0
+        or torch._C._are_functorch_transforms_active()
+        or torch._C._is_tracing()
+    )
+
+
+def _tensors(arguments: Any) -> list[Tensor]:
+    found = []
+    for item in arguments:
+        if isinstance(item, Tensor):
+            found.append(item)
+        elif isinstance(item, list):
+            found += item
+    return found
+
+
+def _add_autograd(op: Any, name: str, kernel: Function, save: Function, derive: Function) -> Any:
+    """Register the gradient with `op`, and return the same pair for calls that go around it."""
+
+    def set_up(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, ...]) -> None:
+        save(ctx, inputs, output)
+        ctx.mark_non_differentiable(*output[1:])
+        ctx.set_materialize_grads(False)  # or autograd would fill zeros for those outputs
+
+    def forward(ctx: Any, *inputs: Any) -> Any:
+        set_up(ctx, inputs, output := kernel(*inputs))
+        return output
+
+    def backward(ctx: Any, grad_out: Tensor | None, *_: None) -> Any:
+        return (None,) * len(ctx.needs_input_grad) if grad_out is None else derive(ctx, grad_out)
+
+    op.register_autograd(backward, setup_context=set_up)
+    methods = {"forward": staticmethod(forward), "backward": staticmethod(backward)}
+    return type(name, (torch.autograd.Function,), methods)
+
+
+def register(
+    name: str,
+    kernel: Function,
+    outputs: Function,
+    autograd: tuple[Function, Function] | None = None,
+) -> Function:
+    """Make `kernel` the op `fastsod::<name>`, and return a function that calls it.
+
+    Plain eager calls go straight to the kernel: the dispatcher takes longer than a small one.
+
+    Args:
+        outputs: returns empty tensors like the kernel's results.
+        autograd: save(ctx, inputs, outputs) and derive(ctx, grad_out), for the first output.
+    """
+    op = torch.library.custom_op(f"fastsod::{name}", kernel, mutates_args=())
+    op.register_fake(outputs)
+    recording = _add_autograd(op, name, kernel, *autograd).apply if autograd else op
+
+    def call(*arguments: Any) -> Any:
+        if _is_watched():
+            return op(*arguments)
+        needs_grad = False
+        for tensor in _tensors(arguments):
+            if type(tensor) not in _PLAIN:
+                return op(*arguments)
+            needs_grad = needs_grad or tensor.requires_grad
+        return (recording if needs_grad and torch.is_grad_enabled() else kernel)(*arguments)
+
+    return call

@@ -1,0 +1,20 @@
+"""Tensors as kernels read and write them. Each helper is free where nothing has to change."""
+
+import torch
+from torch import Tensor
+
+
+def as_dtype(tensor: Tensor, dtype: torch.dtype) -> Tensor:
+    return tensor if tensor.dtype == dtype else tensor.to(dtype)
+
+
+def dense_float(tensor: Tensor) -> Tensor:
+    return as_dtype(tensor, torch.float32).contiguous()
+
+
+def empty_map(like: Tensor, channels: int) -> Tensor:
+    """A channels-last (B, channels, H, W) map."""
+    shape = (like.shape[0], channels, *like.shape[2:])
+    return torch.empty(
+        shape, dtype=like.dtype, device=like.device, memory_format=torch.channels_last
+    )

@@ -1,0 +1,24 @@
+"""The emulator checks the CUDA kernels' values. This checks how they compile."""
+
+import os
+import re
+import shutil
+import subprocess
+
+import pytest
+
+from tests.kernels.building import CSRC
+
+NVCC = shutil.which(os.environ.get("NVCC", "nvcc"))
+
+
+@pytest.mark.skipif(NVCC is None, reason="there is no nvcc")
+@pytest.mark.parametrize("capability", [80, 89, 90])
+@pytest.mark.parametrize("source", sorted(CSRC.glob("cuda/*.cu")), ids=lambda path: path.stem)
+def test_no_kernel_spills(source, capability, tmp_path):
+    options = ["-std=c++17", "-O3", f"-I{CSRC}", f"-arch=sm_{capability}", "-cubin", "-Xptxas=-v"]
+    command = [NVCC, *options, source, "-o", tmp_path / "kernels.cubin"]
+    report = subprocess.check_output(command, stderr=subprocess.STDOUT, text=True)
+    spills = re.findall(r"(\d+) bytes spill stores", report)
+    assert len(spills) >= source.read_text().count("__global__") > 0
+    assert set(spills) == {"0"}, report
