@@ -1,6 +1,6 @@
 """What the values of a mask or a prediction mean, for NumPy arrays and tensors alike.
 
-Nothing here branches on a value, so a GPU is never waited for.
+Nothing here branches on a tensor's value, so a GPU is never waited for.
 """
 
 from typing import Any
@@ -15,14 +15,17 @@ def is_float(values: Any) -> bool:
 
 
 def foreground(mask: Any) -> Any:
-    """Masks as booleans: floats above 0.5; integers above 128, or 1 if its mask has no larger."""
+    """A mask as booleans: floats above 0.5; integers above 128, or 1 if none is larger.
+
+    A tensor may be a batch of masks.
+    """
     if "bool" in str(mask.dtype):
         return mask
     if is_float(mask):
         return mask > 0.5
-    find_largest = mask.max if isinstance(mask, np.ndarray) else mask.amax
-    largest = find_largest((-2, -1))[..., None, None]
-    return (mask > MASK_THRESHOLD) | ((mask == 1) & (largest == 1))
+    if isinstance(mask, np.ndarray):
+        return mask > (0 if mask.max() == 1 else MASK_THRESHOLD)
+    return (mask > MASK_THRESHOLD) | ((mask == 1) & (mask.amax((-2, -1), keepdim=True) == 1))
 
 
 def quantise(saliency: Any) -> Any:

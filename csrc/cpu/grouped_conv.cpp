@@ -54,9 +54,9 @@ void FilterGradient::write(float* grad_weight, int threads) const {
 
 PatchConvolution::PatchConvolution(WgiSizes sizes, const Patches& patches)
     : sizes_(sizes),
-      chunk_(lesser(sizes.channels, round_up(64, sizes.group_width))),
       // The last group's product is written in whole vectors too.
-      stride_(padded_stride(chunk_ - sizes.group_width + round_up(sizes.group_width, kLanes))),
+      stride_(padded_stride(widest_chunk(sizes) - sizes.group_width +
+                            round_up(sizes.group_width, kLanes))),
       input_plane_(
           padded_stride((patches.most_rows() + 2) * patches.most_columns() / kTile * stride_)),
       product_plane_(padded_stride(patches.most_pixels() / kTile * stride_)),
@@ -118,7 +118,7 @@ void PatchConvolution::convolve(const Filters& filters, float* out, int64_t stri
     for (int64_t tile = 0; tile < tiles; ++tile) {
       winograd::apply<winograd::kOutputs>(
           products_.data() + (row * tiles + tile) * stride_, product_plane_, width,
-          out + (row * patch_.columns + tile * kTile) * stride + channels_.begin, stride, gating);
+          out + (row * patch_.columns + tile * kTile) * stride, stride, gating);
     }
   }
 }

@@ -8,6 +8,18 @@
 
 namespace fastsod {
 
+// How many channels are convolved at a time: whole groups, and few enough to stay in the cache.
+inline int64_t widest_chunk(WgiSizes sizes) {
+  return lesser(sizes.channels, round_up(64, sizes.group_width));
+}
+
+inline std::vector<Range> channel_chunks(WgiSizes sizes) {
+  std::vector<Range> chunks;
+  for_blocks({0, sizes.channels}, widest_chunk(sizes), sizes.group_width,
+             [&](Range chunk) { chunks.push_back(chunk); });
+  return chunks;
+}
+
 // A (channels, g, 3, 3) weight as one (3 g, g) right factor for each group and point.
 class Filters {
  public:
@@ -27,7 +39,11 @@ class FilterGradient {
  public:
   FilterGradient(WgiSizes sizes, int64_t workers);
 
-  float* zeroed_for(int64_t worker) const { return sums_.zeroed_for(worker); }
+  // A worker's sums, with those of one chunk zeroed.
+  float* zeroed_for(int64_t worker, Range chunk) const {
+    return sums_.zeroed_for(
+        worker, {offset(chunk.begin / group_width_, 0, 0), offset(chunk.end / group_width_, 0, 0)});
+  }
   // Where in a worker's sums one (g, g) matrix is, and its row stride.
   int64_t offset(int64_t group, int point, int tap_row) const {
     return ((group * winograd::kPoints + point) * 3 + tap_row) * group_width_ * stride_;
@@ -40,15 +56,10 @@ class FilterGradient {
   WorkerSums<float> sums_;
 };
 
-// One worker's scratch memory. It holds a chunk of whole groups of a patch at a time.
+// One worker's scratch memory. It holds one chunk of a patch at a time.
 class PatchConvolution {
  public:
   PatchConvolution(WgiSizes sizes, const Patches& patches);
-
-  template <class Visit>
-  void for_chunks(Visit visit) const {
-    for_blocks({0, sizes_.channels}, chunk_, sizes_.group_width, visit);
-  }
 
   // Takes in the chunk and its border. Given `factors`, each channel's values inside the image are
   // first multiplied by its factor and shifted by its shift.
@@ -70,7 +81,7 @@ class PatchConvolution {
   void load_row(const MapAccess& map, const Patch& row, int64_t first_column);
 
   WgiSizes sizes_;
-  int64_t chunk_, stride_, input_plane_, product_plane_;
+  int64_t stride_, input_plane_, product_plane_;
   Buffer row_;       // (columns + 2, chunk)
   Buffer inputs_;    // (points, rows + 2, tiles, chunk)
   Buffer products_;  // (points, rows, tiles, chunk)

@@ -16,17 +16,19 @@ struct Patch {
   int64_t pixels() const { return rows * columns; }
 };
 
+// Waking other threads takes longer than a small call does.
+inline int useful_threads(WgiSizes sizes, int threads) {
+  const double pixels = double(sizes.batch) * sizes.height * sizes.width;
+  return (pixels + 16) * sizes.channels * (sizes.out_channels + 32) < 3e5 ? 1 : threads;
+}
+
 // Cuts a batch into patches whose features fit the L2 cache, and deals them out to workers in a
 // fixed way, so that sums over workers are reproducible.
 class Patches {
  public:
   static constexpr int64_t kColumnGrain = 4;  // the convolution's tile
 
-  Patches(WgiSizes sizes, bool is_planar, int threads) : sizes_(sizes) {
-    // Waking other threads takes longer than a small call does.
-    const double pixels = double(sizes.batch) * sizes.height * sizes.width;
-    if ((pixels + 16) * sizes.channels * (sizes.out_channels + 32) < 3e5) threads = 1;
-    threads_ = threads;
+  Patches(WgiSizes sizes, bool is_planar, int64_t threads) : sizes_(sizes) {
     // A planar map is read a row of one channel at a time, which had better be long.
     across_ = divide_up(sizes.width, is_planar ? 128 : 32);
     most_columns_ = divide_up(divide_up(sizes.width, kColumnGrain), across_) * kColumnGrain;
@@ -39,7 +41,6 @@ class Patches {
     workers_ = lesser<int64_t>(threads, count());
   }
 
-  int useful_threads() const { return threads_; }
   int64_t workers() const { return workers_; }
   int64_t most_rows() const { return divide_up(sizes_.height, down_); }
   int64_t most_columns() const { return most_columns_; }
@@ -65,7 +66,6 @@ class Patches {
 
   WgiSizes sizes_;
   int64_t across_, down_, most_columns_, workers_;
-  int threads_;
 };
 
 class MapAccess {
@@ -106,33 +106,41 @@ class MapAccess {
 
   // Writes finish(value, channel). The map is not planar.
   template <class Finish>
-  void store(const Patch& patch, const float* source, int64_t stride, Finish finish) const {
-    with_elements([&, channels = channels_](auto* data) {
+  void store(const Patch& patch, Range channels, const float* source, int64_t stride,
+             Finish finish) const {
+    with_elements([&](auto* data) {
       for (int64_t row = 0; row < patch.rows; ++row) {
-        auto* target = data + offset(patch, row, 0);
-        for (int64_t x = 0; x < patch.columns; ++x, source += stride, target += channels) {
-          for_lanes(channels,
+        auto* target = data + offset(patch, row, channels.begin);
+        for (int64_t x = 0; x < patch.columns; ++x, source += stride, target += channels_) {
+          for_lanes(channels.size(),
                     [=, from = source](int64_t i) { narrow(finish(from[i], i), target[i]); });
         }
       }
     });
   }
 
-  void store(const Patch& patch, const float* source, int64_t stride) const {
-    store(patch, source, stride, [](float value, int64_t) { return value; });
+  void store(const Patch& patch, Range channels, const float* source, int64_t stride) const {
+    store(patch, channels, source, stride, [](float value, int64_t) { return value; });
+  }
+
+  void announce(const Patch& patch, Range channels, Lookahead& lookahead) const {
+    if (!exists()) return;
+    // A row of the patch is one run of memory, one for each channel, or one for each pixel.
+    const bool is_whole = !map_.is_planar && channels.size() == channels_;
+    const int64_t runs = is_whole ? 1 : map_.is_planar ? channels.size() : patch.columns;
+    const int64_t step = map_.is_planar ? height_ * width_ : channels_;
+    const int64_t length = patch.columns * channels.size() / greater<int64_t>(runs, 1);
+    with_elements([&](const auto* data) {
+      for (int64_t row = 0; row < patch.rows; ++row) {
+        const auto* first = data + offset(patch, row, channels.begin);
+        for (int64_t run = 0; run < runs; ++run)
+          lookahead.add(first + run * step, length * sizeof *data);
+      }
+    });
   }
 
   void announce(const Patch& patch, Lookahead& lookahead) const {
-    if (!exists()) return;
-    const int64_t planes = map_.is_planar ? channels_ : 1;
-    const int64_t length = patch.columns * channels_ / planes;
-    with_elements([&](const auto* data) {
-      for (int64_t plane = 0; plane < planes; ++plane) {
-        for (int64_t row = 0; row < patch.rows; ++row) {
-          lookahead.add(data + offset(patch, row, plane), length * sizeof *data);
-        }
-      }
-    });
+    announce(patch, channels(), lookahead);
   }
 
  private:
@@ -161,11 +169,13 @@ class WorkerSums {
         stride_(round_up(size, 16)),
         copies_(new T[workers * stride_]) {}
 
-  T* zeroed_for(int64_t worker) const {
+  T* zeroed_for(int64_t worker, Range part) const {
     T* sums = copies_.get() + worker * stride_;
-    std::fill_n(sums, size_, T{});
+    std::fill(sums + part.begin, sums + part.end, T{});
     return sums;
   }
+
+  T* zeroed_for(int64_t worker) const { return zeroed_for(worker, {0, size_}); }
 
   // Adds up part of the copies, once, and returns where that part's totals are.
   const T* total(int64_t first, int64_t count) const {

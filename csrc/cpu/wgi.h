@@ -49,6 +49,7 @@ class MixInputs {
   MixInputs(WgiSizes sizes, const Patches& patches)
       : channels_(sizes.channels),
         stride_(padded_stride(2 * channels_)),
+        chunks_(channel_chunks(sizes)),
         convolution_(sizes, patches),
         values_((patches.most_pixels() + PatchConvolution::kSlackPixels) * stride_) {}
 
@@ -58,17 +59,19 @@ class MixInputs {
   // `gates` is (batch, channels).
   void compute(const MapAccess& rgb, const MapAccess& depth, const Filters& filters,
                const float* conv_bias, const float* gates, const Patch& patch) {
-    convolution_.for_chunks([&](Range chunk) {
+    for (const Range chunk : chunks_) {
       convolution_.load(depth, patch, chunk);
       const winograd::Gating gating{conv_bias + chunk.begin,
                                     gates + patch.image * channels_ + chunk.begin};
-      convolution_.convolve(filters, values_.data() + channels_, stride_, gating, nullptr);
-    });
+      convolution_.convolve(filters, values_.data() + channels_ + chunk.begin, stride_, gating,
+                            nullptr);
+    }
     rgb.load(patch, values_.data(), stride_);
   }
 
  private:
   int64_t channels_, stride_;
+  std::vector<Range> chunks_;
   PatchConvolution convolution_;
   Buffer values_;
 };

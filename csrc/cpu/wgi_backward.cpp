@@ -1,5 +1,7 @@
 // WGI fusion's gradients, in two passes, because the convolution's depend on the gates', which sum
 // over a whole image. The first recomputes the convolution, so that it need not be kept.
+#include <numeric>
+
 #include "cpu/wgi.h"
 
 namespace fastsod {
@@ -10,8 +12,8 @@ class Differentiator {
   Differentiator(FeatureMap depth, const WgiWeights& weights, const float* conv_means,
                  FeatureMap grad_gated, const WgiWeights& gradients, WgiSizes sizes, int threads)
       : sizes_(sizes),
-        patches_(sizes, depth.is_planar, threads),
-        threads_(patches_.useful_threads()),
+        is_planar_(depth.is_planar),
+        threads_(useful_threads(sizes, threads)),
         depth_(depth, sizes, sizes.channels),
         grad_gated_(grad_gated, sizes, sizes.channels),
         weights_(weights),
@@ -23,7 +25,8 @@ class Differentiator {
   Buffer through_mix(const MapAccess& grad_out, const MapAccess& rgb, const MapAccess& grad_rgb,
                      Precision precision) const {
     const int64_t channels = sizes_.channels, outputs = sizes_.out_channels;
-    const int64_t workers = patches_.workers(), stride = padded_stride(outputs);
+    const Patches patches(sizes_, is_planar_, threads_);
+    const int64_t workers = patches.workers(), stride = padded_stride(outputs);
     const Filters filters(weights_.conv_weight, sizes_, false, threads_);
     const Right mix = pack_mix(weights_.mix_weight, sizes_, true, precision, threads_);
     const WorkerSums<float> weight_sums(2 * channels * stride, workers);  // the weight, transposed
@@ -33,12 +36,12 @@ class Differentiator {
     parallel_for(threads_, workers, [&](int64_t worker) {
       float* weight_sum = weight_sums.zeroed_for(worker);
       double *bias_sum = bias_sums.zeroed_for(worker), *gate_sum = gate_sums.zeroed_for(worker);
-      MixInputs inputs(sizes_, patches_);
-      const int64_t input_stride = inputs.stride(), most_pixels = patches_.most_pixels();
+      MixInputs inputs(sizes_, patches);
+      const int64_t input_stride = inputs.stride(), most_pixels = patches.most_pixels();
       const Buffer incoming(most_pixels * stride), outgoing(most_pixels * input_stride);
       Right packed_incoming(most_pixels, outputs, precision);
       Lookahead lookahead;
-      patches_.for_each(worker, [&](const Patch& patch, const Patch& next) {
+      patches.for_each(worker, [&](const Patch& patch, const Patch& next) {
         lookahead.clear();
         grad_rgb.announce(patch, lookahead);
         grad_gated_.announce(patch, lookahead);
@@ -54,8 +57,8 @@ class Differentiator {
             [=](int64_t i, int, float sum) { bias_sum[i] += sum; });
         multiply(rows_of(incoming.data(), pixels, outputs, stride), mix,
                  {outgoing.data(), input_stride, Mode::kOverwrite, true}, &lookahead);
-        grad_rgb.store(patch, outgoing.data(), input_stride);
-        grad_gated_.store(patch, outgoing.data() + channels, input_stride);
+        grad_rgb.store(patch, rgb.channels(), outgoing.data(), input_stride);
+        grad_gated_.store(patch, rgb.channels(), outgoing.data() + channels, input_stride);
         add_gate_sums(inputs.data() + channels, outgoing.data() + channels, pixels, input_stride,
                       gate_sum + patch.image * kGateSums * channels);
 
@@ -85,26 +88,29 @@ class Differentiator {
   // grad_gated * gates + shifts.
   void through_convolution(const Buffer& shifts, const MapAccess& grad_depth) const {
     const Filters filters(weights_.conv_weight, sizes_, true, threads_);
-    const FilterGradient filter_gradient(sizes_, patches_.workers());
-    parallel_for(threads_, patches_.workers(), [&](int64_t worker) {
-      float* sums = filter_gradient.zeroed_for(worker);
-      PatchConvolution convolution(sizes_, patches_);
-      const int64_t stride = padded_stride(sizes_.channels);
-      const Buffer grads((patches_.most_pixels() + PatchConvolution::kSlackPixels) * stride);
+    // Chunks of channels are independent here. Where threads can take one each, they share no sums.
+    const std::vector<Range> chunks = channel_chunks(sizes_);
+    const Patches patches(sizes_, is_planar_,
+                          threads_ / std::gcd<int64_t>(threads_, chunks.size()));
+    const FilterGradient filter_gradient(sizes_, patches.workers());
+    parallel_for(threads_, chunks.size() * patches.workers(), [&](int64_t task) {
+      const Range chunk = chunks[task / patches.workers()];
+      const int64_t worker = task % patches.workers(), stride = padded_stride(chunk.size());
+      float* sums = filter_gradient.zeroed_for(worker, chunk);
+      PatchConvolution convolution(sizes_, patches);
+      const Buffer grads((patches.most_pixels() + PatchConvolution::kSlackPixels) * stride);
       Lookahead lookahead;
-      patches_.for_each(worker, [&](const Patch& patch, const Patch& next) {
+      patches.for_each(worker, [&](const Patch& patch, const Patch& next) {
         lookahead.clear();
-        depth_.announce(patch, lookahead);
-        grad_depth.announce(patch, lookahead);
-        grad_gated_.announce(grad_gated_.with_border(next), lookahead);
+        depth_.announce(patch, chunk, lookahead);
+        grad_depth.announce(patch, chunk, lookahead);
+        grad_gated_.announce(grad_gated_.with_border(next), chunk, lookahead);
 
         const int64_t image = patch.image * sizes_.channels;
-        convolution.for_chunks([&](Range chunk) {
-          convolution.load(grad_gated_, patch, chunk, gates_.data() + image, shifts.data() + image);
-          convolution.convolve(filters, grads.data(), stride, {}, &lookahead);
-          convolution.add_filter_gradient(depth_, filter_gradient, sums, &lookahead);
-        });
-        grad_depth.store(patch, grads.data(), stride);
+        convolution.load(grad_gated_, patch, chunk, gates_.data() + image, shifts.data() + image);
+        convolution.convolve(filters, grads.data(), stride, {}, &lookahead);
+        convolution.add_filter_gradient(depth_, filter_gradient, sums, &lookahead);
+        grad_depth.store(patch, chunk, grads.data(), stride);
       });
     });
     filter_gradient.write(gradients_.conv_weight, threads_);
@@ -124,7 +130,7 @@ class Differentiator {
   }
 
   WgiSizes sizes_;
-  Patches patches_;
+  bool is_planar_;
   int threads_;
   MapAccess depth_, grad_gated_;
   WgiWeights weights_, gradients_;

@@ -9,8 +9,8 @@ void wgi_forward(FeatureMap rgb_map, FeatureMap depth_map, FeatureMap residual_m
   const int64_t channels = sizes.channels, outputs = sizes.out_channels;
   const MapAccess rgb(rgb_map, sizes, channels), depth(depth_map, sizes, channels);
   const MapAccess residual(residual_map, sizes, outputs), out(out_map, sizes, outputs);
+  threads = useful_threads(sizes, threads);
   const Patches patches(sizes, depth_map.is_planar, threads);
-  threads = patches.useful_threads();
   find_conv_means(depth, weights, conv_means, sizes, threads);
   const Buffer gates = find_gates(conv_means, weights, sizes, threads);
   const Filters filters(weights.conv_weight, sizes, false, threads);
@@ -34,7 +34,7 @@ void wgi_forward(FeatureMap rgb_map, FeatureMap depth_map, FeatureMap residual_m
       multiply(rows_of(inputs.data(), patch.pixels(), 2 * channels, inputs.stride()), mix,
                {mixed.data(), stride, residual.exists() ? Mode::kAdd : Mode::kOverwrite},
                &lookahead);
-      out.store(patch, mixed.data(), stride,
+      out.store(patch, out.channels(), mixed.data(), stride,
                 [bias = weights.mix_bias](float value, int64_t i) { return value + bias[i]; });
     });
   });

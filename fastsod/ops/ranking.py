@@ -71,7 +71,11 @@ def depth_ranking_loss(
         _check_offsets(pairs, pixels)
         exact = pred.to(torch.promote_types(pred.dtype, torch.float32))
         return ranking_reference.depth_ranking_loss(exact, target, valid, pairs, seed, *settings)
-    maps = (as_dtype(pred, torch.float32), target.detach(), valid)
+    maps = (
+        as_dtype(pred, torch.float32),
+        target.detach() if target.requires_grad else target,
+        valid,
+    )
     loss: Tensor = _forward_op(*maps, pairs, seed, *settings, backend)[0]
     return loss
 
