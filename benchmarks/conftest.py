@@ -1,81 +1,90 @@
-"""Every benchmark runs once with the kernels and once with the reference, on each device."""
+"""Checks each way of doing a case against ours, then records its time, memory and floor."""
+
+import platform
+import time
+from importlib.metadata import version
 
 import pytest
 import torch
 
-import fastsod
+from benchmarks import ceilings
+from benchmarks.cases import DEVICE, OURS
+from benchmarks.memory import peak_bytes
 from fastsod.extensions import instruction_sets, keep_freed_memory
 
-DEVICES = ["cpu", *(["cuda"] if torch.cuda.is_available() else [])]
+SECONDS_PER_WAY = 0.6 if DEVICE == "cpu" else 0.1
+SAMPLED_VALUES = 4096
 
-# Otherwise the references, which allocate more, would mostly be timing page faults.
+# Otherwise the stock ways, which allocate more, would mostly be timing page faults.
 keep_freed_memory()
+_our_samples = {}
 
 
-@pytest.fixture(params=DEVICES)
-def device(request):
-    torch.manual_seed(0)
-    return request.param
+def _sample(result):
+    values = result.detach().flatten()
+    return values[:: len(values) // SAMPLED_VALUES | 1].double().cpu()
 
 
-@pytest.fixture(params=["kernel", "reference"])
-def measure(request, benchmark, device):
-    """Time `work` under one of the two backends, after checking that they agree."""
+@pytest.fixture
+def measure(benchmark, case, way):
+    def run():
+        torch.manual_seed(0)
+        work = case.prepare(way)
 
-    def run(case, work, tolerance):
         def finished():
-            result = work()
-            if device == "cuda":
-                torch.cuda.synchronize()
-            return result
-
-        with fastsod.use_backend("reference"):
-            expected = finished()
-        with fastsod.use_backend("reference" if request.param == "reference" else "auto"):
-            for actual, wanted in zip(finished(), expected, strict=True):
-                error = (actual - wanted).nan_to_num().norm()
-                assert error <= tolerance * wanted.nan_to_num().norm()
-                assert torch.equal(actual.isnan(), wanted.isnan())
-            benchmark.group = f"{case}, {device}"
-            benchmark.extra_info["implementation"] = request.param
-            benchmark(finished)
-
-    return run
-
-
-@pytest.fixture(params=["forward", "forward + backward"])
-def measure_autograd(request, measure):
-    """Time `op` over each of `calls`, a list of argument lists, with or without its gradients."""
-
-    def run(case, op, calls, tolerance):
-        with_backward = request.param != "forward"
-        calls = [[tensor.requires_grad_(with_backward) for tensor in call] for call in calls]
-        grads_out = [torch.randn_like(op(*call)) for call in calls]
-
-        def work():
-            results = []
-            for call, grad_out in zip(calls, grads_out, strict=True):
-                results.append(out := op(*call))
-                if with_backward:
-                    results += torch.autograd.grad(out, call, grad_out)
+            results = work()
+            ceilings.finish(DEVICE)
             return results
 
-        measure(f"{case}, {request.param}", work, tolerance)
+        samples = [_sample(result) for result in finished()[: case.compared_results]]
+        if way == OURS:
+            _our_samples[case.name] = samples
+        for ours, theirs in zip(_our_samples.get(case.name, samples), samples, strict=True):
+            assert (ours - theirs).norm() <= case.tolerance * theirs.norm()
+
+        start = time.perf_counter()
+        peak = peak_bytes(finished, DEVICE)
+        seconds = time.perf_counter() - start
+        # A slow call is its own warm-up, and varies little.
+        rounds = 1 if seconds > 4 else max(3 if seconds > 1 else 7, int(SECONDS_PER_WAY / seconds))
+
+        rates = {
+            "operations_per_second": ceilings.operations_per_second(
+                DEVICE, case.dtype, case.allows_tf32
+            ),
+            "bytes_per_second": ceilings.bytes_per_second(DEVICE),
+        }
+        benchmark.group = case.name
+        benchmark.extra_info = {"op": case.op, "way": way, "peak_bytes": peak}
+        if way == OURS:
+            benchmark.extra_info |= rates | {
+                "operations": case.operations,
+                "bytes_moved": case.bytes_moved,
+                "targets": list(case.targets.items()),
+                "most_bytes": case.most_bytes,
+            }
+        benchmark.pedantic(finished, rounds=rounds, warmup_rounds=int(seconds < 1))
 
     return run
 
 
 def pytest_benchmark_update_json(output_json):
     """Record what the figures depend on, and drop the host's name and the raw samples."""
-    machine = output_json["machine_info"]
     output_json["machine_info"] = {
-        "cpu": machine["cpu"].get("brand_raw"),
+        "cpu": output_json["machine_info"]["cpu"].get("brand_raw"),
         "instruction_set": instruction_sets()[0],
         "threads": torch.get_num_threads(),
-        "gpu": torch.cuda.get_device_name() if "cuda" in DEVICES else None,
-        "python": machine["python_version"],
-        "torch": torch.__version__,
+        "gpu": torch.cuda.get_device_name() if DEVICE == "cuda" else None,
+        "python": platform.python_version(),
+        **{name: version(name) for name in ("fastsod", "torch", "numpy")},
+        "triton": version("triton") if DEVICE == "cuda" else None,
     }
     del output_json["commit_info"]
-    for run in output_json["benchmarks"]:
-        run["stats"].pop("data", None)
+    output_json["benchmarks"] = [
+        {
+            "group": run["group"],
+            "extra_info": run["extra_info"],
+            "stats": {name: run["stats"][name] for name in ("median", "min", "max", "rounds")},
+        }
+        for run in output_json["benchmarks"]
+    ]

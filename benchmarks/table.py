@@ -1,4 +1,4 @@
-"""Print the table of docs/performance.md from pytest-benchmark's JSON.
+"""Print the benchmarks' JSON as the tables of the docs, with a verdict on every target.
 
 python -m benchmarks.table benchmarks/results/cpu.json
 """
@@ -6,19 +6,84 @@ python -m benchmarks.table benchmarks/results/cpu.json
 import json
 import sys
 from collections import defaultdict
+from collections.abc import Iterable
 from pathlib import Path
 
+FLOOR_MARGIN = 1.25  # No target asks for less time than this many floors.
+HEADER = [
+    "| Work | ms | MB | Floor, ms | Of ceiling | Against | ms | MB | Speed-up | Target | |",
+    "|---|--:|--:|--:|--:|---|--:|--:|--:|--:|---|",
+]
 
-def markdown_table(results: Path) -> str:
-    medians: dict[str, dict[str, float]] = defaultdict(dict)
-    for run in json.loads(results.read_text())["benchmarks"]:
-        medians[run["group"]][run["extra_info"]["implementation"]] = 1000 * run["stats"]["median"]
-    lines = ["| Work | Kernel, ms | Reference, ms | Speed-up |", "|---|--:|--:|--:|"]
-    for case, times in sorted(medians.items()):
-        kernel, reference = times["kernel"], times["reference"]
-        lines.append(f"| {case} | {kernel:.2f} | {reference:.2f} | {reference / kernel:.2f}× |")
-    return "\n".join(lines)
+
+def _figure(value: float) -> str:
+    return (
+        f"{value:,.0f}"
+        if value >= 100
+        else f"{value:#.3g}".rstrip(".")
+        if value >= 0.01
+        else f"{value:.4f}"
+    )
+
+
+def _time_and_memory(run: dict) -> list[str]:
+    peak = run["extra_info"]["peak_bytes"]
+    return [_figure(1000 * run["stats"]["median"]), "" if peak is None else f"{peak / 1e6:,.0f}"]
+
+
+def _rows(name: str, ways: dict[str, dict]) -> Iterable[list[str]]:
+    facts = ways["fastsod"]["extra_info"]
+    floor = max(
+        facts["operations"] / facts["operations_per_second"],
+        facts["bytes_moved"] / facts["bytes_per_second"],
+    )
+    for build in [way for way in ("fastsod", "avx2") if way in ways]:
+        seconds = ways[build]["stats"]["median"]
+        label = name if build == "fastsod" else f"{name}, {build} build"
+        ours = [
+            label,
+            *_time_and_memory(ways[build]),
+            _figure(1000 * floor),
+            f"{floor / seconds:.0%}",
+        ]
+        for group, speed_up in facts["targets"]:
+            timed = {way: ways[way]["stats"]["median"] for way in group if way in ways}
+            if not timed:
+                yield [*ours, " or ".join(group), "", "", "", f"{speed_up:g}×", "not timed"]
+                continue
+            fastest = min(timed, key=timed.get)
+            allowed, target = timed[fastest] / speed_up, f"{speed_up:g}×"
+            if speed_up > 1 and allowed < FLOOR_MARGIN * floor:
+                allowed = FLOOR_MARGIN * floor
+                target = f"{target} → {_figure(1000 * allowed)} ms"
+            verdict = "met" if seconds <= allowed else "**missed**"
+            if facts["most_bytes"] and (facts["peak_bytes"] or 0) >= facts["most_bytes"]:
+                verdict += ", **over its memory**"
+            if build != "fastsod":
+                target = verdict = ""
+            against = [fastest, *_time_and_memory(ways[fastest])]
+            yield [*ours, *against, f"{timed[fastest] / seconds:.2f}×", target, verdict]
+            ours = [""] * len(ours)
+
+
+def rows_by_op(results: Iterable[Path]) -> dict[str, list[list[str]]]:
+    cases: dict[tuple[str, str], dict[str, dict]] = defaultdict(dict)
+    for path in results:
+        for run in json.loads(path.read_text())["benchmarks"]:
+            cases[run["extra_info"]["op"], run["group"]][run["extra_info"]["way"]] = run
+    rows = defaultdict(list)
+    for (op, name), ways in cases.items():
+        if "fastsod" in ways:
+            rows[op] += _rows(name, ways)
+    return rows
+
+
+def markdown_tables(results: Iterable[Path]) -> str:
+    return "\n\n".join(
+        "\n".join([f"### {op}\n", *HEADER, *(f"| {' | '.join(row)} |" for row in rows)])
+        for op, rows in rows_by_op(results).items()
+    )
 
 
 if __name__ == "__main__":
-    print(markdown_table(Path(sys.argv[1])))
+    print(markdown_tables(map(Path, sys.argv[1:])))

@@ -1,16 +1,69 @@
 from functools import partial
 
-import pytest
-import torch
-
+from benchmarks.cases import (
+    BF16,
+    FP32,
+    HAS_FAST_BF16,
+    REFERENCE,
+    Case,
+    benchmarked,
+    describe,
+    differentiating,
+    on_backend,
+)
+from benchmarks.literal import attention_by_bmm, attention_by_sdpa
+from fastsod.doctor.samples import attention_arguments
 from fastsod.ops import nonlocal_attention
 
+STOCK = {"SDPA": attention_by_sdpa, "bmm": attention_by_bmm}
 
-# Unscaled, as in DMSF-Net, each softmax is peaked; the usual scaling makes it diffuse.
-@pytest.mark.parametrize("scale", [1, 512**-0.5], ids=["unscaled", "scaled"])
-@pytest.mark.parametrize(("batch", "tokens", "value_width"), [(10, 784, 170), (1, 4096, 512)])
-def test_attention(measure_autograd, device, batch, tokens, value_width, scale):
-    inputs = [torch.randn(batch, tokens, width, device=device) for width in (512, 512, value_width)]
-    kind = "unscaled" if scale == 1 else "scaled"
-    case = f"Attention, {kind}, {batch}×{tokens} tokens, values {value_width} wide"
-    measure_autograd(case, partial(nonlocal_attention, scale=scale), [inputs], tolerance=1e-4)
+
+def attention_case(batch, tokens, widths, dtype, with_backward, targets, is_scaled=False):
+    """Unscaled, as in DMSF-Net, each softmax is peaked; the usual scaling makes it diffuse."""
+
+    def prepare(way):
+        attend = STOCK[way] if way in STOCK else on_backend(way, nonlocal_attention)
+        attend = partial(attend, scale=widths[0] ** -0.5 if is_scaled else 1.0)
+        inputs = attention_arguments(batch, tokens, tokens, *widths)
+        return differentiating(lambda *leaves: [attend(*leaves)], inputs, dtype, with_backward)
+
+    passes = 3 if with_backward else 1
+    return Case(
+        "Attention",
+        f"{batch}×{tokens}, widths {widths[0]} and {widths[1]}{', scaled' * is_scaled}, "
+        + describe(dtype, with_backward),
+        prepare,
+        tolerance=1e-4 if dtype == FP32 else 5e-2,
+        operations=2 * batch * tokens**2 * sum(widths) * passes,
+        bytes_moved=2 * batch * tokens * sum(widths) * dtype.itemsize * passes,
+        dtype=dtype,
+        targets=targets,
+        most_bytes=300e6 if tokens == 16384 else None,
+    )
+
+
+def cases():
+    # In bf16, bmm's logits are too inexact to count.
+    for dtype, stock in [(FP32, ("SDPA", "bmm")), (BF16, ("SDPA",))]:
+        sizes = [(10, 784), (1, 4096), (1, 16384)] if dtype == FP32 or HAS_FAST_BF16 else [(1, 784)]
+        for size in sizes:
+            for value_width in (512, 170):
+                for with_backward in (False, True):
+                    yield attention_case(
+                        *size, (512, value_width), dtype, with_backward, {stock: 2}
+                    )
+    for size, widths, is_scaled in [
+        ((10, 784), (512, 170), True),
+        ((1, 4096), (512, 512), True),
+        ((1, 8192), (512, 170), True),
+        ((3, 333), (40, 24), False),
+        ((8, 49), (96, 32), False),
+        ((1, 5), (24, 24), False),
+    ]:
+        for with_backward in (False, True):
+            yield attention_case(*size, widths, FP32, with_backward, {(REFERENCE,): 1}, is_scaled)
+
+
+@benchmarked(cases())
+def test_attention(measure):
+    measure()

@@ -1,15 +1,53 @@
-import pytest
 import torch
 
-from fastsod.ops import saliency_metrics
-from tests.scenes import soft_scene
+from benchmarks.cases import DEVICE, REFERENCE, Case, benchmarked, on_backend
+from benchmarks.peers import pysodmetrics_scores
+from fastsod.doctor.samples import metrics_arguments
+from fastsod.metrics import SaliencyMetrics
+
+PEER = "PySODMetrics"
 
 
-@pytest.mark.parametrize("weighted_f", [False, True])
-def test_metrics(measure, device, weighted_f):
-    scenes = [soft_scene(480, 640, seed) for seed in range(4)]
-    preds, masks = (
-        [torch.from_numpy(image).to(device) for image in side] for side in zip(*scenes, strict=True)
+def metrics_case(count, height, width, weighted_f, targets):
+    def prepare(way):
+        preds, masks = metrics_arguments(count, height, width)
+        pairs = list(zip(preds.numpy(), (masks.byte() * 255).numpy(), strict=True))
+        # One image at a time is scored on one thread, as by the peer. A GPU gets the whole batch.
+        updates = pairs if DEVICE == "cpu" else [(preds.cuda(), masks.cuda())]
+
+        def score():
+            metrics = SaliencyMetrics(weighted_f)
+            for update in updates:
+                metrics.update(*update)
+            return metrics.compute()
+
+        def work():
+            scores = (
+                pysodmetrics_scores(pairs, weighted_f) if way == PEER else on_backend(way, score)()
+            )
+            return [torch.tensor([scores[name] for name in sorted(scores)], dtype=torch.float64)]
+
+        return work
+
+    return Case(
+        "Metrics",
+        f"{count} of {width}×{height}, {'with' if weighted_f else 'without'} weighted F",
+        prepare,
+        tolerance=1e-12,
+        operations=0,
+        bytes_moved=2 * count * height * width,
+        targets=targets,
     )
-    case = f"Metrics, four 640×480 maps, {'with' if weighted_f else 'without'} weighted F"
-    measure(case, lambda: [saliency_metrics(preds, masks, weighted_f)], tolerance=1e-12)
+
+
+def cases():
+    count, speed_ups = (8, (40, 15)) if DEVICE == "cpu" else (64, (1000, 300))
+    for weighted_f in (False, True):
+        yield metrics_case(count, 480, 640, weighted_f, {(PEER,): speed_ups[weighted_f]})
+    yield metrics_case(8, 97, 131, True, {(PEER,): 1, (REFERENCE,): 1})
+    yield metrics_case(1, 2160, 3840, True, {(PEER,): 1})
+
+
+@benchmarked(cases())
+def test_metrics(measure):
+    measure()

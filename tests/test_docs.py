@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pytest
 
-from benchmarks.table import markdown_table
+from benchmarks.table import markdown_tables
 from fastsod.data.demo import write_scenes
 from fastsod.models import create_model, save_model
 
@@ -25,5 +25,5 @@ def test_examples_run(code, tmp_path, monkeypatch):
 
 
 def test_the_speed_table_is_the_committed_results():
-    table = markdown_table(ROOT / "benchmarks/results/cpu.json")
-    assert table in (ROOT / "docs/performance.md").read_text()
+    table = markdown_tables([ROOT / "benchmarks/results/cpu.json"])
+    assert table in (ROOT / "docs/benchmarks.md").read_text()

@@ -1,6 +1,5 @@
 // The Python module. setup.py builds this folder once for each instruction set, as a module of its
 // own, so that the linker cannot mix one build's instructions into another's.
-#include <climits>
 #include <string>
 
 #include "common/bindings.h"
@@ -34,7 +33,7 @@ std::vector<std::string> instruction_sets() {
 void keep_freed_memory() {
 #ifdef __GLIBC__
   mallopt(M_MMAP_MAX, 0);
-  mallopt(M_TRIM_THRESHOLD, INT_MAX);
+  mallopt(M_TRIM_THRESHOLD, -1);  // never
 #endif
 }
 

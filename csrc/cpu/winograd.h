@@ -23,7 +23,7 @@ struct Transform {
   }
 };
 
-// The points are 0, ±a, ±b and infinity. These round less than the usual 1 and 2, and are as exact.
+// The points are 0, ±a, ±b and infinity. These amplify rounding half as much as 1 and 2 do.
 constexpr float a = 0.625f, b = 1.5f, aa = a * a, bb = b * b;
 constexpr float of_a = 1 / (2 * aa * (aa - bb)), of_b = 1 / (2 * bb * (bb - aa));
 

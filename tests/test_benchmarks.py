@@ -1,0 +1,36 @@
+import json
+
+import pytest
+
+from benchmarks.table import rows_by_op
+
+
+@pytest.mark.parametrize(
+    ("ours", "stock", "speed_up", "expected"),
+    [
+        (2.0, 8.0, 4, ["4.00×", "4×", "met"]),
+        (2.1, 8.0, 4, ["3.81×", "4×", "**missed**"]),
+        (1.2, 2.0, 4, ["1.67×", "4× → 1,250 ms", "met"]),
+        (1.3, 2.0, 4, ["1.54×", "4× → 1,250 ms", "**missed**"]),
+        (1.2, 1.1, 1, ["0.92×", "1×", "**missed**"]),
+    ],
+)
+def test_a_target_is_held_to_the_fastest_stock_way_and_the_floor(
+    ours, stock, speed_up, expected, tmp_path
+):
+    facts = {
+        **{"operations": 5, "operations_per_second": 5, "bytes_moved": 1, "bytes_per_second": 9},
+        **{"targets": [[["slow", "fast"], speed_up]], "most_bytes": None, "peak_bytes": 0},
+    }
+    runs = [
+        {
+            "group": "work",
+            "extra_info": facts | {"op": "op", "way": way},
+            "stats": {"median": seconds},
+        }
+        for way, seconds in {"fastsod": ours, "slow": 2 * stock, "fast": stock}.items()
+    ]
+    results = tmp_path / "results.json"
+    results.write_text(json.dumps({"benchmarks": runs}))
+    (row,) = rows_by_op([results])["op"]
+    assert row[-3:] == expected
