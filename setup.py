@@ -56,12 +56,17 @@ def report(message: str) -> None:
             return  # There is no terminal.
 
 
+def compiles(program: str, flag: str, folder: Path) -> bool:
+    probe = [*CXX, flag, "-x", "c++", "-", "-o", str(folder / "probe")]
+    return not subprocess.run(
+        probe, input=program.encode(), capture_output=True, check=False
+    ).returncode
+
+
 def openmp_flags(folder: Path) -> list[str]:
     """-fopenmp where it links. Not on macOS, where a second runtime beside torch's aborts."""
-    probe = [*CXX, "-fopenmp", "-x", "c++", "-", "-o", str(folder / "openmp-probe")]
-    program = b"#include <omp.h>\nint main() { return omp_get_max_threads(); }"
-    links = subprocess.run(probe, input=program, capture_output=True, check=False).returncode == 0
-    if links and sys.platform != "darwin":
+    program = "#include <omp.h>\nint main() { return omp_get_max_threads(); }"
+    if sys.platform != "darwin" and compiles(program, "-fopenmp", folder):
         return ["-fopenmp"]
     report("building without OpenMP; the C++ kernels will start their own threads")
     return []
@@ -88,6 +93,7 @@ class NinjaBuild(build_ext):
         folder = Path(self.build_temp).resolve()
         folder.mkdir(parents=True, exist_ok=True)
         openmp = openmp_flags(folder)
+        self.settle_bf16(folder)
         with (folder / "build.ninja").open("w") as file:
             writer = ninja.Writer(file, width=10_000)
             writer.rule("compile", "$tool -MD -MF $out.d -c $in -o $out", depfile="$out.d")
@@ -99,6 +105,18 @@ class NinjaBuild(build_ext):
                 " They need nvcc 12 or later; NVCC=none leaves the CUDA ones out." if NVCC else ""
             )
             sys.exit(f"fastsod's kernels did not compile; the cause is above.{cure}")
+
+    def settle_bf16(self, folder: Path) -> None:
+        """Leave that build out if the compiler predates it; else tell the others that it exists."""
+        if "avx512bf16" not in INSTRUCTION_SETS:
+            return
+        if compiles(
+            'int main() { return __builtin_cpu_supports("avx512bf16"); }', "-mavx512bf16", folder
+        ):
+            CXX_FLAGS.append("-DFASTSOD_BUILDS_AVX512BF16")
+            return
+        report("this compiler lacks AVX-512 BF16, so bf16 will be multiplied as fp32")
+        self.extensions = [item for item in self.extensions if not item.name.endswith("bf16")]
 
     def describe(self, writer: ninja.Writer, extension: Extension, openmp: list[str]) -> None:
         module = extension.name.rpartition(".")[2]

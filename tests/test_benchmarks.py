@@ -1,7 +1,9 @@
 import json
+import sys
 
 import pytest
 
+from benchmarks.gpu import Steps
 from benchmarks.table import rows_by_op
 
 
@@ -34,3 +36,13 @@ def test_a_target_is_held_to_the_fastest_stock_way_and_the_floor(
     results.write_text(json.dumps({"benchmarks": runs}))
     (row,) = rows_by_op([results])["op"]
     assert row[-3:] == expected
+
+
+def test_the_script_goes_on_past_a_failure_and_a_hang(tmp_path):
+    steps = Steps(tmp_path, tmp_path, seconds=1000)
+    steps.run("fails", [sys.executable, "-c", "raise SystemExit('the cause')"], share=1)
+    steps.run("hangs", [sys.executable, "-c", "import signal; signal.pause()"], share=0.0005)
+    steps.run("absent", ["no-such-program"], share=1)
+    steps.run("works", [sys.executable, "-c", "print('done')"], share=1)
+    assert [outcome[1] for outcome in steps.outcomes] == ["FAILED", "OUT OF TIME", "skipped", "ok"]
+    assert steps.outcomes[0][3] == "the cause"

@@ -143,8 +143,10 @@ class Attender {
       double total = 0;
       for (int32_t i = 0; i < size; ++i) total += list[i].weight = exp_nonpositive(list[i].weight);
       softmax.inverse_total = float(1 / total);
-      softmax.list_offset = int32_t(2 * (list - pool) - query * sizes_.kept_words);
-      softmax.list_size = size;
+      // Should a backward pass follow a call that kept nothing, it treats every query as dense.
+      softmax.list_offset =
+          sizes_.kept_words ? int32_t(2 * (list - pool) - query * sizes_.kept_words) : 0;
+      softmax.list_size = sizes_.kept_words ? size : 0;
       for (int32_t i = 0; i < size; ++i) list[i].weight *= softmax.inverse_total;
       combine_rows(
           list, size, [=](int64_t i) { return list[i].weight; }, v_, width, out + query * width);

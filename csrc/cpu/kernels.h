@@ -13,7 +13,7 @@ int64_t multiply_in_registers(int64_t steps, bool is_bfloat, int threads);
 
 struct AttentionSizes {
   int64_t batch, queries, keys, key_width, value_width;
-  int64_t kept_words;  // for each query, at most `keys`; zero if no backward pass will follow
+  int64_t kept_words;  // for each query, at most `keys`; zero if no backward pass is expected
   int64_t is_bfloat;   // whether the arrays were widened from bf16, and products may round to it
 };
 struct Softmax;  // four words for each query

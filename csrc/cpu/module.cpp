@@ -18,7 +18,9 @@ std::vector<std::string> instruction_sets() {
   if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma")) {
     if (__builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512bw") &&
         __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512vl")) {
+#ifdef FASTSOD_BUILDS_AVX512BF16
       if (__builtin_cpu_supports("avx512bf16")) names.push_back("avx512bf16");
+#endif
       names.push_back("avx512");
     }
     names.push_back("avx2");

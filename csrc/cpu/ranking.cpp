@@ -9,7 +9,7 @@ namespace fastsod {
 namespace {
 
 constexpr int64_t kChunk = 512;  // pairs that are gathered, then scored as vectors
-using CpuCut = Cut<11>;          // One digit decides nearly every pair.
+using CpuCut = Cut<11>;          // One digit decides most pairs.
 
 void index_valid_pixels(const uint8_t* valid, int64_t image, int64_t pixels,
                         const RankingScratch& scratch) {
@@ -41,8 +41,9 @@ void choose_pairs(const Problem& problem, int64_t image, Range pairs) {
   int64_t pair = pairs.begin;
   if (!problem.seed) {
     const uint8_t* valid = problem.valid ? problem.valid + image * pixels : nullptr;
-    for (; pair < pairs.end; ++pair)
+    for (; pair < pairs.end; ++pair) {
       ends[pair] = given_pair(problem.pairs + 2 * pair, pixels, valid);
+    }
     return;
   }
   const uint64_t seed = *problem.seed;

@@ -4,9 +4,11 @@ from functools import partial
 
 import pytest
 import torch
+from torch.fx.experimental.proxy_tensor import make_fx
 
 import fastsod
 from benchmarks.literal import attention_by_bmm, attention_by_sdpa
+from fastsod.backend import current_backend
 from fastsod.doctor.samples import attention_arguments
 from fastsod.extensions import triton_kernels
 from fastsod.ops import attention_cpu, nonlocal_attention
@@ -57,6 +59,18 @@ def test_a_call_without_gradients_keeps_nothing_and_gives_the_same(target, peake
     with fastsod.use_backend(target.backend):
         out = nonlocal_attention(*inputs)
     assert torch.equal(out, run_on(target, nonlocal_attention, inputs)[0])
+
+
+@pytest.mark.parametrize("target", CPP)
+def test_a_graph_traced_without_gradients_can_still_be_differentiated(target):
+    inputs = partly_peaked((2, 70, 300, 20, 9), share=1)
+    with fastsod.use_backend(target.backend):
+        traced = make_fx(lambda q, k, v: nonlocal_attention(q, k, v))(*inputs)
+
+    def op(*leaves):
+        return (nonlocal_attention if current_backend() == "reference" else traced)(*leaves)
+
+    assert_matches_reference(op, inputs, target)
 
 
 @pytest.mark.parametrize("target", [INTERPRETER, GPU])
