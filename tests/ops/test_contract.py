@@ -154,8 +154,16 @@ def untouched_zeros(shape, dtype, device):
     return torch.frombuffer(memory, dtype=dtype).view(shape)
 
 
+@pytest.fixture
+def room(target):
+    if target.device == "cuda" and torch.cuda.mem_get_info()[0] < 30e9:
+        pytest.skip("it needs 30 GB of free GPU memory")
+    yield
+    torch.cuda.empty_cache()  # for other test processes
+
+
 @on_kernels(ALL, only=FASTEST)
-def test_an_image_past_two_to_the_31_elements(op, target):
+def test_an_image_past_two_to_the_31_elements(op, target, room):
     """It gives what it gives alone. Gradients need real memory, so only a GPU checks them."""
     sizes, large = {
         WGI.names: ((1, 16, 2, 1, 512, 512), 2),
