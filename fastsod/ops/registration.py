@@ -1,4 +1,4 @@
-"""Kernels as torch ops, which compilers, tracers and tensor subclasses can see."""
+"""Kernels as torch ops, which compilers, tracers, the profiler and tensor subclasses can see."""
 
 from collections.abc import Callable
 from typing import Any
@@ -16,6 +16,7 @@ def _is_watched() -> bool:
         or torch._C._len_torch_dispatch_stack() > 0
         or torch._C._are_functorch_transforms_active()
         or torch._C._is_tracing()
+        or torch._C._autograd._profiler_enabled()
     )
 
 
