@@ -8,7 +8,12 @@ import torch
 
 import fastsod
 from fastsod.backend import INSTRUCTION_SETS
-from fastsod.doctor.agreement import as_leaf, find_disagreement, value_and_gradients
+from fastsod.doctor.agreement import (
+    as_leaf,
+    find_disagreement,
+    random_grad_out,
+    value_and_gradients,
+)
 from fastsod.extensions import instruction_sets
 
 
@@ -42,12 +47,6 @@ def run_on(target, op, inputs, grad_out=None, dtype=torch.float32):
     *leaves, grad_out = (as_leaf(item, target.device, dtype) for item in (*inputs, grad_out))
     with fastsod.use_backend(target.backend):
         return [result.cpu() for result in value_and_gradients(op, leaves, grad_out)]
-
-
-def random_grad_out(op, inputs):
-    with fastsod.use_backend("reference"):
-        out = op(*inputs)
-    return None if out.dtype == torch.float64 else torch.randn_like(out)
 
 
 def assert_matches_reference(op, inputs, target, dtype=torch.float32, grad_out=None):

@@ -51,6 +51,13 @@ def value_and_gradients(op: Op, leaves: Sequence[Any], grad_out: Tensor | None) 
     return [out.detach(), *(grad.detach() for grad in grads if grad is not None)]
 
 
+def random_grad_out(op: Op, inputs: Sequence[Any]) -> Tensor | None:
+    """An incoming gradient for fp32 inputs, or None for the metrics, which have no gradient."""
+    with use_backend("reference"):
+        out = op(*inputs)
+    return None if out.dtype == torch.float64 else torch.randn_like(out)
+
+
 def _errors(
     op: Op, case: Case, backend: str, device: str | torch.device, dtype: torch.dtype
 ) -> Iterator[tuple[float, float]]:

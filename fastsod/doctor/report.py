@@ -14,7 +14,13 @@ from fastsod import __version__, ops
 from fastsod.backend import current_backend, use_backend
 from fastsod.device import Placement
 from fastsod.doctor import samples
-from fastsod.doctor.agreement import Op, as_leaf, find_disagreement, value_and_gradients
+from fastsod.doctor.agreement import (
+    Op,
+    as_leaf,
+    find_disagreement,
+    random_grad_out,
+    value_and_gradients,
+)
 from fastsod.errors import FastsodError
 from fastsod.extensions import instruction_sets
 from fastsod.ops.dispatch import describe_backend, missing_gpu_kernel
@@ -44,8 +50,7 @@ def _check_and_time(name: str, device: torch.device, dtype: torch.dtype) -> tupl
     """The kernel's time, the reference's, their ratio, and the verdict."""
     op, make_arguments, sizes = CHECKS[name]
     inputs = make_arguments(*sizes)
-    with use_backend("reference"):
-        grad_out = None if name == "metrics" else torch.randn_like(op(*inputs))
+    grad_out = random_grad_out(op, inputs)
     if problem := find_disagreement(op, [(inputs, grad_out)], current_backend(), device, dtype):
         return "", "", "", f"WRONG: {problem}"
     *leaves, incoming = (as_leaf(item, device, dtype) for item in (*inputs, grad_out))

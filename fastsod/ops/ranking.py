@@ -13,6 +13,7 @@ from fastsod.ops.registration import register
 from fastsod.tensors import as_dtype, dense_float
 
 LARGEST_COUNT = 2**31 - 1  # of an image's pixels and of a batch's pairs: the kernels keep int32
+STATE_WORDS = 2048  # kStateWords in csrc/common/ranking.h
 
 
 def depth_ranking_loss(
@@ -71,11 +72,7 @@ def depth_ranking_loss(
         _check_offsets(pairs, pixels)
         exact = pred.to(torch.promote_types(pred.dtype, torch.float32))
         return ranking_reference.depth_ranking_loss(exact, target, valid, pairs, seed, *settings)
-    maps = (
-        as_dtype(pred, torch.float32),
-        target.detach() if target.requires_grad else target,
-        valid,
-    )
+    maps = (as_dtype(pred, torch.float32), target.detach(), valid)
     loss: Tensor = _forward_op(*maps, pairs, seed, *settings, backend)[0]
     return loss
 
@@ -115,7 +112,7 @@ def _forward(
     # The RankingScratch of csrc/common/ranking.h: a fixed part, a sort key and a loss per pair,
     # then three words per 64 pixels to find the n-th valid one.
     words = batch * ((pixels + 63) // 64) if valid is not None else 0
-    scratch = pred.new_empty(2048 + 2 * batch * num_pairs + 3 * words, dtype=torch.int32)
+    scratch = pred.new_empty(STATE_WORDS + 2 * batch * num_pairs + 3 * words, dtype=torch.int32)
     launch(
         "ranking_forward",
         backend,

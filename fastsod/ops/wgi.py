@@ -46,7 +46,12 @@ def wgi_fusion(
     backend = choose_backend("wgi", rgb)
     if backend == "reference" or rgb.shape[0] == 0:
         return wgi_reference.wgi_fusion(*arguments)
-    out: Tensor = _forward_op(*arguments, backend)[0]
+    rgb, depth, *others = arguments
+    if uses_triton(backend, rgb):
+        # Those kernels read channels-last only. Converted here, the copies are what autograd keeps,
+        # and the backward pass does not copy again.
+        rgb, depth = (x.contiguous(memory_format=torch.channels_last) for x in (rgb, depth))
+    out: Tensor = _forward_op(rgb, depth, *others, backend)[0]
     return out
 
 

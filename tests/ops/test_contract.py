@@ -7,12 +7,11 @@ import torch
 from hypothesis import given, settings, strategies
 
 import fastsod
-from fastsod.doctor.agreement import as_leaf, value_and_gradients
+from fastsod.doctor.agreement import as_leaf, random_grad_out, value_and_gradients
 from fastsod.extensions import instruction_sets
 from tests.backends import (
     assert_draws_match_reference,
     assert_matches_reference,
-    random_grad_out,
     run_on,
 )
 from tests.ops.catalogue import ALL, ATTENTION, DIFFERENTIABLE, METRICS, RANKING, WGI, on_kernels

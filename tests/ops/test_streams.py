@@ -6,9 +6,9 @@ import sys
 import pytest
 import torch
 
-from fastsod.doctor.agreement import as_leaf, value_and_gradients
+from fastsod.doctor.agreement import as_leaf, random_grad_out, value_and_gradients
 from fastsod.ops import depth_ranking_loss
-from tests.backends import HAS_GPU, Target, assert_matches_reference, random_grad_out
+from tests.backends import HAS_GPU, Target, assert_matches_reference
 from tests.ops.catalogue import ALL, RANKING, on_kernels
 
 on_gpu = on_kernels(ALL, only=["gpu"])
