@@ -6,7 +6,8 @@ import torch
 
 from fastsod.errors import InputError
 
-PRECISIONS = ("auto", "fp32", "bf16")
+DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
+PRECISIONS = ("auto", *DTYPES)
 
 
 def _parse_device(name: str | torch.device) -> torch.device:
@@ -50,4 +51,6 @@ class Placement:
         return cls(chosen, precision)
 
     def autocast(self) -> torch.autocast:
-        return torch.autocast(self.device.type, torch.bfloat16, enabled=self.precision == "bf16")
+        if self.precision == "fp32":
+            return torch.autocast(self.device.type, enabled=False)
+        return torch.autocast(self.device.type, DTYPES[self.precision])

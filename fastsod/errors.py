@@ -1,6 +1,7 @@
 """Failures that a user can cure. The command line prints these without a traceback."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 
 
 class FastsodError(Exception):
@@ -13,6 +14,34 @@ class InputError(FastsodError, ValueError):
 
 class KernelUnavailableError(FastsodError, ImportError):
     """A compiled kernel that is missing or does not load."""
+
+
+class StoppedError(FastsodError):
+    """Work that saved itself and ended because it was asked to."""
+
+    def __init__(self, message: str, signals: Sequence[int]) -> None:
+        super().__init__(message)
+        self.signals = signals  # none, if it was another process of the run that was asked
+
+    @property
+    def exit_status(self) -> int:
+        return 128 + self.signals[0] if self.signals else 1
+
+
+def raise_problems(problems: Sequence[str], most: int = 10) -> None:
+    """Raise one error for all that is wrong, so that it can be put right in one go."""
+    if problems:
+        rest = [f"and {len(problems) - most} more problems"] if len(problems) > most else []
+        raise InputError("\n".join([*problems[:most], *rest]))
+
+
+@contextmanager
+def noting(problems: list[str]) -> Iterator[None]:
+    """Add an `InputError` to `problems`, and go on."""
+    try:
+        yield
+    except InputError as error:
+        problems.append(str(error))
 
 
 def name_some(names: Sequence[object], most: int = 5) -> str:

@@ -1,17 +1,32 @@
 """Progress bars that keep quiet for short work and stay readable in a log file."""
 
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, TypeVar
 
 from tqdm import tqdm
 
 Item = TypeVar("Item")
+_options: dict[str, Any] = {}
+
+
+def hide_bars() -> None:
+    """For a process whose work another one reports."""
+    _options["disable"] = True
+
+
+def print_above_bars(report: Callable[[str], None]) -> Callable[[str], None]:
+    def print_line(text: str) -> None:
+        with tqdm.external_write_mode():
+            report(text)
+
+    return print_line
 
 
 def progress_bar(description: str, total: float, **options: Any) -> "tqdm[Any]":
     on_terminal = sys.stderr.isatty()
     seconds = 0.2 if on_terminal else 15
+    options |= _options
     return tqdm(desc=description, total=total, delay=seconds, mininterval=seconds, **options)
 
 

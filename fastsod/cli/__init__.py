@@ -5,12 +5,15 @@ import click
 from fastsod import __version__
 from fastsod.cli.doctor import doctor
 from fastsod.cli.eval import evaluate
+from fastsod.cli.import_dmra import import_dmra
+from fastsod.cli.inspect import inspect
 from fastsod.cli.predict import predict
+from fastsod.cli.recipe import recipe
 from fastsod.cli.train import train
 
 
 @click.group(
-    commands=[train, predict, evaluate, doctor],
+    commands=[train, predict, evaluate, inspect, recipe, import_dmra, doctor],
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(__version__)

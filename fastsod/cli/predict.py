@@ -4,7 +4,14 @@ from pathlib import Path
 
 import click
 
-from fastsod.cli.common import PATH, POLARITY, Command, device_option, precision_option
+from fastsod.cli.common import (
+    PATH,
+    Command,
+    depth_near_option,
+    device_option,
+    precision_option,
+    split_option,
+)
 
 
 @click.command(cls=Command)
@@ -14,18 +21,22 @@ from fastsod.cli.common import PATH, POLARITY, Command, device_option, precision
 )
 @click.option("--weights", type=PATH, metavar="FILE|RUN", help="What `fastsod train` left.")
 @click.option("--depth", type=PATH, help="For wgi and dmra: a depth map, or a folder of them.")
-@click.option(
-    "--depth-near", type=POLARITY, default="auto", show_default=True, help="How near looks in them."
-)
+@depth_near_option
+@split_option
 @device_option
 @precision_option
 def predict(
-    inputs: tuple[Path, ...], out: Path, weights: Path | None, depth: Path | None, **options: str
+    inputs: tuple[Path, ...],
+    out: Path,
+    weights: Path | None,
+    depth: Path | None,
+    split: str,
+    **options: str,
 ) -> None:
-    """Write a saliency map for each image, or each image in a folder."""
+    """Write a saliency map for each image, or each image in a folder or a dataset."""
     from fastsod.extensions import keep_freed_memory
     from fastsod.inference import Predictor
     from fastsod.inference.files import predict_files
 
     keep_freed_memory()
-    predict_files(Predictor(weights, **options), inputs, depth, out, click.echo)
+    predict_files(Predictor(weights, **options), inputs, depth, out, split, click.echo)

@@ -1,23 +1,39 @@
 """`fastsod train`."""
 
+from pathlib import Path
 from typing import Any
 
 import click
 
-from fastsod.cli.common import PATH, POLARITY, Command, device_option, precision_option
+from fastsod.cli.common import (
+    PATH,
+    POLARITY,
+    Command,
+    device_option,
+    folder_options,
+    given_options,
+    precision_option,
+)
 
 
 @click.command(cls=Command)
 @click.option(
     "--data",
     multiple=True,
-    required=True,
     metavar="DIR|demo",
-    help="A folder of images with masks, depth or both; or generated scenes. May be repeated.",
+    help="A folder of images with masks, depth or both; a folder of such folders; a split list; "
+    "or generated scenes. May be repeated.",
 )
 @click.option("--out", type=PATH, required=True, metavar="RUN", help="A new folder for the run.")
-@click.option("--val", multiple=True, metavar="DIR", help="Scored at the end. May be repeated.")
-@click.option("--model", metavar="NAME", help="dmsf-lite (default), dmsf, wgi or dmra.")
+@click.option("--val", multiple=True, metavar="DIR", help="Scored as it trains. May be repeated.")
+@click.option("--recipe", metavar="NAME|FILE", help="Settings; `fastsod recipe` lists ours.")
+@click.option("--set", "assignments", multiple=True, metavar="KEY=VALUE", help="Any other setting.")
+@click.option("--resume", is_flag=True, help="Continue the run in --out, or start it if new.")
+@click.option("--overwrite", is_flag=True, help="Replace the run in --out.")
+@click.option("--init", metavar="FILE|RUN", help="Fine-tune these weights.")
+@click.option(
+    "--model", metavar="NAME", help="dmsf-lite (default), dmsf, wgi, dmra or an ablation."
+)
 @click.option("--backbone", metavar="NAME", help="A timm model, in place of the preset's.")
 @click.option(
     "--pretrained/--no-pretrained",
@@ -27,10 +43,19 @@ from fastsod.cli.common import PATH, POLARITY, Command, device_option, precision
 @click.option("--image-size", type=int, help="The network's input side. Default: the preset's.")
 @click.option("--steps", type=int, help="Default: 20 passes over the data, and at least 300.")
 @click.option("--minutes", type=float, help="A time limit, which the schedule is fitted to.")
-@click.option("--batch-size", type=int, help="Default: 8.")
+@click.option("--batch-size", type=int, help="Over all processes and passes. Default: 8.")
 @click.option(
-    "--learning-rate", type=float, help="The peak rate of the smallest layers. Default: 0.01."
+    "--accumulate", type=int, help="Spread a batch over this many passes, to save memory."
 )
+@click.option("--learning-rate", type=float, help="The peak rate. Default: 0.01.")
+@click.option(
+    "--average", type=float, metavar="DECAY", help="Keep a moving average of the weights."
+)
+@click.option(
+    "--sync-batch-norm", is_flag=True, help="Under torchrun, share BatchNorm's statistics."
+)
+@click.option("--val-every", type=int, metavar="STEPS", help="Default: about ten times a run.")
+@click.option("--save-every", type=int, metavar="STEPS", help="Beside every five minutes.")
 @click.option("--seed", type=int, help="Default: 0.")
 @click.option(
     "--depth-near",
@@ -38,14 +63,26 @@ from fastsod.cli.common import PATH, POLARITY, Command, device_option, precision
     multiple=True,
     help="How near looks in depth maps: once for all, or once for each --data, then each --val.",
 )
+@click.option(
+    "--split",
+    multiple=True,
+    metavar="FILE|all|auto",
+    help="A list of the images to use, counted like --depth-near. auto takes a dataset's "
+    "train.txt for --data, and its val.txt or test.txt for --val.",
+)
+@folder_options
 @device_option
 @precision_option
-def train(**options: Any) -> None:
-    """Train a network, and leave a run folder that `predict` reads."""
+def train(out: Path, assignments: tuple[str, ...], **options: Any) -> None:
+    """Train a network, and leave a run folder that `predict` reads.
+
+    Options override the recipe.
+    """
     from fastsod import train as training
     from fastsod.extensions import keep_freed_memory
+    from fastsod.recipes import parse_assignment
+    from fastsod.train.config import checked
 
-    given = {name: value for name, value in options.items() if value is not None}
-    config = training.TrainConfig(**given)
+    settings = checked(dict(map(parse_assignment, assignments))) | given_options(options)
     keep_freed_memory()
-    training.train(config, click.echo)
+    training.train(out, report=click.echo, **settings)

@@ -1,4 +1,6 @@
-"""Files to arrays, dataset discovery, batches and demo scenes.
+"""Files to arrays, dataset discovery and inspection, batches and demo scenes.
 
-Only `augment` and `batches` import torch.
+Only `augment`, `batches` and `store` import torch.
 """
+
+POLARITIES = ("auto", "bright", "dark")  # here, so that --help need not import NumPy

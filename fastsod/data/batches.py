@@ -1,7 +1,8 @@
-"""Training batches that mix photos with masks, with depth, and with both."""
+"""Training batches: stacked by threads on the host, and augmented on the device."""
 
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Generator, Sequence
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,118 +10,97 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from fastsod.data import images
-from fastsod.data.augment import LARGEST_ZOOM, apply_views, random_views
-from fastsod.data.dataset import Sample
-from fastsod.errors import InputError
-from fastsod.progress import progress
+from fastsod.data.augment import Augmentation, resample, sampling_grid
+from fastsod.data.order import SampleOrder
+from fastsod.data.store import Store
 from fastsod.threads import map_in_threads
-
-CACHE_BYTES = 4 * 2**30
-BYTES_PER_PIXEL = 12  # RGB and mask at one byte, depth and validity at four
-LARGEST_DEPTH_ONLY_SHARE = 0.2  # of a batch that also has masks: saliency is the aim
 
 
 class Batch(NamedTuple):
-    """Rows run from mask only, through both, to depth only. A label that no row has is None."""
+    """Rows run from mask only, through both, to depth only.
 
-    samples: Sequence[Sample]
+    A label is None if the step's whole batch lacks it, and has no rows if only this part does.
+    """
+
     image: Tensor  # (B, 3, S, S) in [0, 1]
     mask: Tensor | None  # (M, 1, S, S) in [0, 1], for the first M rows
     depth: Tensor | None  # (D, 1, S, S) in [0, 1], near high, for the last D rows
     valid: Tensor | None  # like depth, bool
+    seed: int  # for the network's own draws
 
 
-class _Decoded(NamedTuple):
-    image: NDArray[np.uint8]  # (S, S, 3)
-    mask: NDArray[np.uint8] | None  # (S, S, 1)
-    depth: NDArray[np.float32] | None  # (S, S, 2): nearness, validity
+class Stacked(NamedTuple):
+    """A part of a batch on the host, before augmentation."""
+
+    colour: Tensor  # (B, S, S, 4) uint8
+    nearness: Tensor | None  # (D, S, S)
+    valid: Tensor | None  # like nearness, only if there are holes
+    views: Tensor
+    mask_count: int | None
+    seed: int
 
 
-def _endless_shuffle(samples: Sequence[Sample], random: np.random.Generator) -> Iterator[Sample]:
-    while samples:
-        yield from (samples[index] for index in random.permutation(len(samples)))
-
-
+@dataclass(frozen=True)
 class Batches:
-    """An endless, seeded stream of augmented batches.
+    """Each step's batch is dealt into `part_count` parts, of which this process takes `parts`."""
 
-    Every batch mixes the sources in the same proportion. Alternating between them would leave
-    BatchNorm with running statistics that fit neither.
-    """
+    order: SampleOrder
+    store: Store
+    augmentation: Augmentation
+    side: int
+    device: torch.device
+    parts: Sequence[int] = (0,)
+    part_count: int = 1
 
-    def __init__(
-        self,
-        samples: Sequence[Sample],
-        batch_size: int,
-        side: int,
-        resampling: str,
-        seed: int,
-        device: torch.device,
-    ) -> None:
-        self.side, self.resampling, self.seed, self.device = side, resampling, seed, device
-        self.stored_side = round(side * LARGEST_ZOOM)
-        self.masked = [sample for sample in samples if sample.mask is not None]
-        self.depth_only = [sample for sample in samples if sample.mask is None]
-        self.depth_only_count = batch_size if self.depth_only else 0
-        if self.masked and self.depth_only:
-            if batch_size < 2:
-                raise InputError(
-                    "mixing masks with depth-only data needs a --batch-size of 2 or more"
-                )
-            share = min(len(self.depth_only) / len(samples), LARGEST_DEPTH_ONLY_SHARE)
-            self.depth_only_count = max(1, int(share * batch_size))
-        self.masked_count = batch_size - self.depth_only_count
+    def _stacked(self, arrays: Sequence[NDArray[Any]], dtype: torch.dtype, *width: int) -> Tensor:
+        shape = (len(arrays), self.store.side, self.store.side, *width)
+        stacked = torch.empty(shape, dtype=dtype, pin_memory=self.device.type == "cuda")
+        for row, values in zip(stacked.numpy(), arrays, strict=True):
+            row[...] = values
+        return stacked
 
-        cached = samples[: CACHE_BYTES // (BYTES_PER_PIXEL * self.stored_side**2)]
-        decoded = progress(map_in_threads(self._decode, cached), "Reading", len(cached))
-        self.cache = dict(zip(cached, decoded, strict=True))
+    def stack(self, step: int, part: int) -> Stacked:
+        whole = self.order(step)
+        random = np.random.default_rng([*self.order.seed, 3, step])
+        views = self.augmentation.random_views(len(whole), random)[part :: self.part_count]
+        samples = whole[part :: self.part_count]
+        decoded = [self.store[sample] for sample in samples]
+        depths = [item for item in decoded if item.nearness is not None]
+        nearness = valid = None
+        if whole[-1].depth is not None:
+            nearness = self._stacked([np.asarray(item.nearness) for item in depths], torch.float32)
+        if any(item.valid is not None for item in depths):
+            planes = [np.array(True) if item.valid is None else item.valid for item in depths]
+            valid = self._stacked(planes, torch.bool)
+        return Stacked(
+            self._stacked([item.colour for item in decoded], torch.uint8, 4),
+            nearness,
+            valid,
+            torch.from_numpy(views.copy()),
+            None if whole[0].mask is None else sum(item.mask is not None for item in samples),
+            int(random.integers(2**31)) + part,
+        )
 
-    def _decode(self, sample: Sample) -> _Decoded:
-        def stored(values: NDArray[Any]) -> NDArray[Any]:
-            return images.resize(values, self.stored_side, self.resampling)
+    def augment(self, stacked: Stacked) -> Batch:
+        def moved(tensor: Tensor) -> Tensor:
+            return tensor.to(self.device, non_blocking=True)
 
-        photo = images.read_photo(sample.image)
-        mask = depth = None
-        if sample.mask is not None:
-            mask = stored(images.read_mask(sample.mask) * np.uint8(255))[..., None]
-        if (planes := sample.read_depth()) is not None:
-            size = (photo.shape[0], photo.shape[1])
-            images.check_same_orientation(planes.valid.shape, sample.depth, size, sample.image)
-            depth = np.stack([stored(plane.astype(np.float32)) for plane in planes], axis=-1)
-        return _Decoded(stored(photo), mask, depth)
+        grid = sampling_grid(moved(stacked.views), self.side)
+        colour = moved(stacked.colour).permute(0, 3, 1, 2)
+        colour = resample(colour[:, :3] if stacked.mask_count is None else colour, grid).div_(255)
+        mask = None if stacked.mask_count is None else colour[: stacked.mask_count, 3:]
+        depth = valid = None
+        if stacked.nearness is not None:
+            grid = grid[len(grid) - len(stacked.nearness) :]
+            depth = resample(moved(stacked.nearness)[:, None], grid)
+            valid = torch.ones_like(depth, dtype=torch.bool)
+            if stacked.valid is not None:
+                valid = resample(moved(stacked.valid)[:, None], grid) > 0.5
+        return Batch(colour[:, :3], mask, depth, valid, stacked.seed)
 
-    def _fetch(self, sample: Sample) -> tuple[Sample, _Decoded]:
-        return sample, self.cache.get(sample) or self._decode(sample)
-
-    def _augmented(self, maps: Sequence[NDArray[Any] | None], views: Tensor) -> Tensor | None:
-        rows = [row for row, values in enumerate(maps) if values is not None]
-        if not rows:
-            return None
-        stacked = torch.from_numpy(np.stack([values for values in maps if values is not None]))
-        stacked = stacked.to(self.device, non_blocking=True).permute(0, 3, 1, 2)
-        scaled = stacked / 255 if stacked.dtype == torch.uint8 else stacked
-        return apply_views(scaled, views[rows[0] : rows[-1] + 1], self.side)
-
-    def _order(self) -> Iterator[Sample]:
-        """The samples of batch after batch, each batch in the row order of `Batch`."""
-        masked = _endless_shuffle(self.masked, np.random.default_rng([self.seed, 0]))
-        depth_only = _endless_shuffle(self.depth_only, np.random.default_rng([self.seed, 1]))
+    def stream(self, first_step: int) -> Generator[list[Batch], None, None]:
+        """This process's parts of each step's batch, without end."""
+        wanted = ((step, part) for step in itertools.count(first_step) for part in self.parts)
+        stacks = map_in_threads(lambda place: self.stack(*place), wanted, ahead=2)
         while True:
-            chosen = itertools.islice(masked, self.masked_count)
-            yield from sorted(chosen, key=lambda sample: sample.depth is not None)
-            yield from itertools.islice(depth_only, self.depth_only_count)
-
-    def __iter__(self) -> Iterator[Batch]:
-        size = self.masked_count + self.depth_only_count
-        fetched = map_in_threads(self._fetch, self._order(), ahead=2 * size)
-        random = np.random.default_rng([self.seed, 2])
-        while True:
-            samples, decoded = zip(*itertools.islice(fetched, size), strict=True)
-            views = random_views(size, random).to(self.device, non_blocking=True)
-            image, mask, depth = (
-                self._augmented(maps, views) for maps in zip(*decoded, strict=True)
-            )
-            assert image is not None
-            nearness, valid = (None, None) if depth is None else (depth[:, :1], depth[:, 1:] > 0.5)
-            yield Batch(samples, image, mask, nearness, valid)
+            yield [self.augment(next(stacks)) for _ in self.parts]

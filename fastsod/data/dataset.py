@@ -1,25 +1,20 @@
-"""Finding a dataset's photos, masks and depth maps from its folder names."""
+"""A dataset's photos with their masks and depth maps, paired and checked."""
 
-import re
+from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
 
-from fastsod.data import images
-from fastsod.data.depth import ARRAY_SUFFIXES, Depth, DepthReader
-from fastsod.data.pairing import IMAGE_SUFFIXES, find_partners, is_hidden, list_files
-from fastsod.errors import InputError, name_some
+from fastsod.data import images, splits
+from fastsod.data.depth import DEPTH_SUFFIXES, Depth, DepthReader, read_depth_size
+from fastsod.data.layout import Layout
+from fastsod.data.pairing import IMAGE_SUFFIXES, list_files, pair
+from fastsod.errors import name_some, noting
+from fastsod.progress import progress
 
-DEPTH_SUFFIXES = (*IMAGE_SUFFIXES, *ARRAY_SUFFIXES)
-
-# A folder takes the first role that has a word of its name: depth_real is depth, test_real is not.
-ROLE_WORDS = {
-    "mask": {"mask", "masks", "gt", "gts", "groundtruth", "truth", "labels"},
-    "depth": {"depth", "depths", "rawdepth", "rds"},
-    "image": {"image", "images", "img", "imgs", "rgb", "real", "photos"},
-}
+LABELS = {"mask": ("mask", IMAGE_SUFFIXES), "depth": ("depth map", DEPTH_SUFFIXES)}
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Sample:
     image: Path
     mask: Path | None
@@ -34,69 +29,72 @@ class Sample:
 
 @dataclass(frozen=True)
 class Dataset:
-    folder: Path
+    name: str
     samples: list[Sample]
+    labels: Collection[str]  # "mask", "depth" or both
+    depth_reader: DepthReader | None
     resized_count: int  # masks and depth maps of another size than their photo
-
-    @property
-    def has_masks(self) -> bool:
-        return self.samples[0].mask is not None
-
-    @property
-    def has_depth(self) -> bool:
-        return self.samples[0].depth is not None
+    spare_files: list[Path]  # masks and depth maps without a photo
 
     def describe(self) -> str:
-        facts = [f"{len(self.samples)} images", "masks" if self.has_masks else "no masks"]
-        reader = self.samples[0].depth_reader
-        facts.append(f"depth, {reader.describe()}" if reader else "no depth")
+        facts = [f"{len(self.samples)} images", "masks" if "mask" in self.labels else "no masks"]
+        if self.depth_reader:
+            facts.append(f"depth, {self.depth_reader.describe()}")
         if self.resized_count:
             facts.append(f"{self.resized_count} maps resized to their photo")
-        return f"{self.folder}: {', '.join(facts)}"
+        if self.spare_files:
+            facts.append(f"no photo for {name_some(self.spare_files, most=3)}")
+        return f"{self.name}: {', '.join(facts)}"
 
 
-def _role_folders(folder: Path) -> dict[str, Path]:
-    if not folder.is_dir():
-        raise InputError(f"the dataset {folder} is not a folder")
-    found: dict[str, Path] = {}
-    children = sorted(path for path in folder.iterdir() if path.is_dir() and not is_hidden(path))
-    for child in children:
-        words = set(re.findall("[a-z]+", child.name.lower()))
-        role = next((role for role, known in ROLE_WORDS.items() if words & known), None)
-        if role in found:
-            raise InputError(
-                f"{found[role]} and {child} both look like the {role} folder; move one"
-            )
-        if role is not None:
-            found[role] = child
-    if "image" not in found or len(found) == 1:
-        names = name_some([child.name for child in children]) or "no folders"
-        raise InputError(f"{folder} must hold images/ with masks/, depth/ or both, but has {names}")
-    return found
+def check_headers(photo: Path, *maps: Path | None, problems: list[str]) -> int:
+    """Note what the headers show to be wrong, and count the maps that need resizing."""
+    photo_size, resized_count = None, 0
+    with noting(problems):
+        photo_size = images.read_size(photo)
+    for path in filter(None, maps):
+        with noting(problems):
+            size = read_depth_size(path)
+            images.check_same_orientation(size, path, photo_size or size, photo)
+            resized_count += size != (photo_size or size)
+    return resized_count
 
 
-def _count_resized(photo: Path, *maps: Path | None) -> int:
-    photo_size, count = images.read_size(photo), 0
-    for path in maps:
-        if path is not None and path.suffix.lower() not in ARRAY_SUFFIXES:
-            size = images.read_size(path)
-            images.check_same_orientation(size, path, photo_size, photo)
-            count += size != photo_size
-    return count
+def open_dataset(
+    layout: Layout, depth_near: str, problems: list[str], with_depth: bool = True
+) -> Dataset:
+    """Pair a dataset's files, check their headers and settle its depth polarity.
 
+    All that is wrong is added to `problems`, and the samples that could be paired are kept.
+    """
+    every_photo = list_files(layout.folders["image"])
+    photos = splits.select(every_photo, layout.split, problems)
+    partners: dict[str, dict[Path, Path]] = {}
+    unpaired: dict[Path, list[str]] = {}
+    spare_files = []
+    for role, (noun, suffixes) in LABELS.items():
+        if role in layout.folders and (with_depth or role != "depth"):
+            files = list_files(layout.folders[role], suffixes)
+            partners[role], faults, spare = pair(every_photo, files, noun)
+            for photo, fault in faults.items():
+                unpaired.setdefault(photo, []).append(fault)
+            spare_files += spare if layout.split is None else []
+    problems += dict.fromkeys(fault for photo in photos for fault in unpaired.get(photo, ()))
 
-def open_dataset(folder: Path, depth_near: str = "auto", with_depth: bool = True) -> Dataset:
-    """Pair a dataset's files, check their headers and settle its depth polarity."""
-    folders = _role_folders(folder)
-    photos = list_files(folders["image"])
-    masks: list[Path | None] = [None] * len(photos)
-    depths: list[Path | None] = [None] * len(photos)
+    masks, depths = partners.get("mask", {}), partners.get("depth", {})
     reader = None
-    if "mask" in folders:
-        masks = [*find_partners(photos, list_files(folders["mask"]), "mask")]
-    if "depth" in folders and with_depth:
-        found = find_partners(photos, list_files(folders["depth"], DEPTH_SUFFIXES), "depth map")
-        depths, reader = [*found], DepthReader.for_files(depth_near, found, masks)
-    triples = list(zip(photos, masks, depths, strict=True))
-    resized_count = sum(_count_resized(*triple) for triple in triples)
-    return Dataset(folder, [Sample(*triple, reader) for triple in triples], resized_count)
+    if depths:  # The whole folder is evidence, however few of its maps the split takes.
+        with noting(problems):
+            reader = DepthReader.for_files(
+                depth_near, [*depths.values()], [*map(masks.get, depths)]
+            )
+    samples = [
+        Sample(photo, masks.get(photo), depths.get(photo), reader)
+        for photo in photos
+        if photo not in unpaired
+    ]
+    resized_count = sum(
+        check_headers(sample.image, sample.mask, sample.depth, problems=problems)
+        for sample in progress(samples, "Checking", len(samples))
+    )
+    return Dataset(layout.name, samples, set(partners), reader, resized_count, spare_files)

@@ -58,14 +58,13 @@ def write_scenes(folder: Path, count: int, seed: int) -> None:
     """Write a dataset of `count` scenes."""
     random = np.random.default_rng(seed)
     for name in FOLDERS:
-        (folder / name).mkdir(parents=True)
+        (folder / name).mkdir(parents=True, exist_ok=True)
     for index in range(count):
         for name, picture in zip(FOLDERS, draw_scene(random), strict=True):
             picture.save(folder / name / f"{index:04}.png", compress_level=1)
 
 
-def write_demo(folder: Path) -> tuple[Path, Path]:
-    """Write the demo's training and test sets, which share no scene, and return their folders."""
+def write_demo(folder: Path) -> None:
+    """Write the demo's training and test sets, which share no scene."""
     for seed, (split, count) in enumerate(SCENE_COUNTS.items()):
         write_scenes(folder / split, count, seed)
-    return folder / "train", folder / "test"

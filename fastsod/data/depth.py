@@ -1,5 +1,6 @@
 """Depth maps, from any of their usual encodings to one: [0, 1], near high, with a validity mask."""
 
+import math
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -8,11 +9,12 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from fastsod.data import images
-from fastsod.errors import InputError
+from fastsod.data import POLARITIES, images
+from fastsod.data.pairing import IMAGE_SUFFIXES
+from fastsod.errors import InputError, noting, raise_problems
 
-POLARITIES = ("auto", "bright", "dark")
 ARRAY_SUFFIXES = (".npy", ".mat")
+DEPTH_SUFFIXES = (*IMAGE_SUFFIXES, *ARRAY_SUFFIXES)
 
 # A folder's polarity is decided from each map's contrast between its presumed near and far parts,
 # in standard deviations of the map. The mean contrast must be sizeable and significant.
@@ -27,18 +29,25 @@ class Depth(NamedTuple):
     valid: NDArray[np.bool_]
 
 
+def _is_too_large(shape: Sequence[int]) -> bool:
+    channels = 3 if tuple(shape[2:]) == (3,) else 1
+    return math.prod(shape) > channels * images.MAX_PIXELS
+
+
 def _read_array(path: Path) -> NDArray[Any]:
-    from scipy.io import loadmat, matlab
+    from scipy.io import loadmat, whosmat
 
     try:
         if path.suffix.lower() == ".npy":
             return np.asarray(np.load(path, mmap_mode="r", allow_pickle=False))
-        maps = {name: array for name, array in loadmat(path).items() if np.size(array) > 9}
-    except (OSError, ValueError, EOFError, NotImplementedError, matlab.MatReadError) as error:
+        shapes = {name: shape for name, shape, _ in whosmat(path) if math.prod(shape) > 9}
+        if len(shapes) == 1 and not any(map(_is_too_large, shapes.values())):
+            return np.asarray(loadmat(path)[next(iter(shapes))])
+    except Exception as error:  # SciPy lets zlib's, struct's and its own errors through.
         raise InputError(f"cannot read {path} as a depth array ({error})") from error
-    if len(maps) != 1:
-        raise InputError(f"{path} must hold one depth map, but holds {sorted(maps) or 'none'}")
-    return np.asarray(maps.popitem()[1])
+    if len(shapes) == 1:
+        raise images.too_large(path)
+    raise InputError(f"{path} must hold one depth map, but holds {sorted(shapes) or 'none'}")
 
 
 def read_raw_depth(source: Path | Image.Image | NDArray[Any]) -> NDArray[Any]:
@@ -56,8 +65,8 @@ def read_raw_depth(source: Path | Image.Image | NDArray[Any]) -> NDArray[Any]:
             image.convert("RGB") if image.mode != "L" else image, name, "depth map"
         )
 
-    if values.size > 3 * images.MAX_PIXELS:
-        raise InputError(f"{name} has more than {images.MAX_PIXELS:,} pixels; shrink it")
+    if _is_too_large(values.shape):
+        raise images.too_large(name)
     if values.dtype.kind not in "uif" or values.size == 0:
         raise InputError(f"{name} must hold numbers, not {values.size} of {values.dtype}")
     if values.ndim == 3 and values.shape[0] == 1:
@@ -73,6 +82,13 @@ def read_raw_depth(source: Path | Image.Image | NDArray[Any]) -> NDArray[Any]:
     if values.ndim != 2:
         raise InputError(f"{name} must have shape (H, W), not {values.shape}")
     return values
+
+
+def read_depth_size(path: Path) -> images.Size:
+    if path.suffix.lower() not in ARRAY_SUFFIXES:
+        return images.read_size(path)
+    height, width = read_raw_depth(path).shape
+    return height, width
 
 
 def check_polarity(near: str) -> None:
@@ -93,13 +109,13 @@ def normalise_depth(raw: NDArray[Any], near: str) -> Depth:
     An 8-bit map is value/255 and needs its polarity. Any other is a distance unless `near` is
     "bright"; its zeros and non-finite values are holes, and the rest is stretched to [0, 1].
     """
-    values: NDArray[Any] = raw.astype(np.float32 if raw.itemsize <= 2 else np.float64)
     if raw.dtype == np.uint8:
         if near == "auto":
             raise _undecided("one 8-bit depth map")
-        nearness = (values if near == "bright" else 255 - values) / 255
-        return Depth(nearness.astype(np.float32), np.ones(raw.shape, bool))
+        nearness = np.divide(raw if near == "bright" else ~raw, 255, dtype=np.float32)
+        return Depth(nearness, np.ones(raw.shape, bool))
 
+    values: NDArray[Any] = raw.astype(np.float32 if raw.itemsize <= 2 else np.float64)
     valid = np.isfinite(values) & (values != 0)
     if not valid.any():
         return Depth(np.zeros(raw.shape, np.float32), valid)
@@ -129,8 +145,13 @@ def _contrast(raw: NDArray[np.uint8], mask_path: Path | None) -> float | None:
 def decide_polarity(depths: Sequence[Path], masks: Sequence[Path | None]) -> str:
     """The polarity of a folder's 8-bit maps, or "auto" if it holds only distances."""
     chosen = range(0, len(depths), -(-len(depths) // EVIDENCE_MAPS))
-    raws = ((read_raw_depth(depths[index]), masks[index]) for index in chosen)
-    evidence = [_contrast(raw, mask) for raw, mask in raws if raw.dtype == np.uint8]
+    evidence, unreadable = [], list[str]()
+    for index in chosen:
+        with noting(unreadable):  # A bad file is named when its own turn comes.
+            if (raw := read_raw_depth(depths[index])).dtype == np.uint8:
+                evidence.append(_contrast(raw, masks[index]))
+    if len(unreadable) == len(chosen):
+        raise_problems(unreadable, most=3)
     if not evidence:
         return "auto"
     contrasts = np.array([contrast for contrast in evidence if contrast is not None])

@@ -14,9 +14,14 @@ from fastsod.pixels import foreground
 
 MAX_PIXELS = 80_000_000
 GREY_TOLERANCE = 24  # between the channels of a grey picture, which lossy formats pull apart
+GREY_LEVELS = "grey levels"  # the kind of mask that has to be cut at a threshold
 RESAMPLING = {"bilinear": Image.Resampling.BILINEAR, "area": Image.Resampling.BOX}
 
 Size = tuple[int, int]  # height, width
+
+
+def too_large(name: object) -> InputError:
+    return InputError(f"{name} has more than {MAX_PIXELS:,} pixels; shrink it")
 
 
 @contextmanager
@@ -26,10 +31,10 @@ def opened(path: Path) -> Iterator[Image.Image]:
         # Given a name, Pillow maps uncompressed files into memory, and then garbles a turned TIFF.
         with path.open("rb") as file, Image.open(file) as image:
             if image.width * image.height > MAX_PIXELS:
-                raise Image.DecompressionBombError
+                raise too_large(path)
             yield image
     except Image.DecompressionBombError:
-        raise InputError(f"{path} has more than {MAX_PIXELS:,} pixels; shrink it") from None
+        raise too_large(path) from None
     except UnidentifiedImageError:
         raise InputError(f"cannot read {path}: it is empty, damaged or not a picture") from None
     except (OSError, SyntaxError) as error:
@@ -45,11 +50,16 @@ def read_size(path: Path) -> Size:
         return (image.width, image.height) if is_turned else (image.height, image.width)
 
 
-def read_upright(source: Path | Image.Image) -> Image.Image:
-    """Decode a picture and turn it as a viewer would."""
+def read_upright(source: Path | Image.Image, least_side: int | None = None) -> Image.Image:
+    """Decode a picture and turn it as a viewer would.
+
+    With `least_side`, a large JPEG is decoded at a fraction of its size, which is much faster.
+    """
     if isinstance(source, Image.Image):
         return ImageOps.exif_transpose(source)
     with opened(source) as image:
+        if least_side is not None:
+            image.draft(None, (least_side, least_side))
         ImageOps.exif_transpose(image, in_place=True)
         return image
 
@@ -72,8 +82,9 @@ def _narrowed(image: Image.Image, name: object) -> NDArray[np.uint8]:
 def _has_colour(image: Image.Image) -> bool:
     if image.mode in ("1", "L"):
         return False
-    red, green, blue = (np.asarray(band, np.int16) for band in image.convert("RGB").split())
-    return bool(max(np.abs(red - green).max(), np.abs(blue - green).max()) > GREY_TOLERANCE)
+    red, green, blue = map(np.asarray, image.convert("RGB").split())
+    gaps = (np.maximum(band, green) - np.minimum(band, green) for band in (red, blue))
+    return any(gap.max() > GREY_TOLERANCE for gap in gaps)
 
 
 def to_grey(image: Image.Image, name: object, kind: str) -> NDArray[np.uint8]:
@@ -103,14 +114,19 @@ def to_grey(image: Image.Image, name: object, kind: str) -> NDArray[np.uint8]:
     return alpha
 
 
-def read_photo(source: Path | Image.Image) -> NDArray[np.uint8]:
-    """(H, W, 3) RGB."""
-    image = read_upright(source)
+def open_photo(source: Path | Image.Image, least_side: int | None = None) -> Image.Image:
+    """An upright picture in RGB."""
+    image = read_upright(source, least_side)
     if is_wide(image):
         image = Image.fromarray(_narrowed(image, source))
     if image.mode == "P":
         image = image.convert("RGBA")  # A palette may carry transparency, which RGB cannot take.
-    return np.asarray(image if image.mode == "RGB" else image.convert("RGB"))
+    return image if image.mode == "RGB" else image.convert("RGB")
+
+
+def read_photo(source: Path | Image.Image) -> NDArray[np.uint8]:
+    """(H, W, 3) RGB."""
+    return np.asarray(open_photo(source))
 
 
 def read_saliency(path: Path) -> NDArray[np.uint8]:
@@ -118,18 +134,23 @@ def read_saliency(path: Path) -> NDArray[np.uint8]:
     return to_grey(read_upright(path), path, "saliency map")
 
 
-def read_mask(path: Path) -> NDArray[np.bool_]:
-    """(H, W), true on the salient object."""
+def read_mask_and_kind(path: Path) -> tuple[NDArray[np.bool_], str]:
+    """(H, W), true on the salient object; and how the file says so."""
     image = read_upright(path)
-    values: NDArray[Any]
     if image.mode == "P" and _has_colour(image.convert("RGBA")):
-        values = np.asarray(image) != 0  # Annotation tools number objects from 1.
-    elif image.mode == "1" or (image.mode.startswith("I") and np.asarray(image).max() <= 255):
+        return np.asarray(image) != 0, "colour palette"  # Annotation tools number objects from 1.
+    if image.mode == "1" or (image.mode.startswith("I") and np.asarray(image).max() <= 255):
         values = np.asarray(image).astype(np.uint8)  # 0/1 or 0/255, whatever the container
     else:
         values = to_grey(image, path, "mask")
-    mask: NDArray[np.bool_] = foreground(values)
-    return mask
+    if values.max() == 1:
+        return foreground(values), "0 and 1"
+    has_greys = (values + np.uint8(1)).max() > 1  # 255 wraps round to 0.
+    return foreground(values), GREY_LEVELS if has_greys else "black and white"
+
+
+def read_mask(path: Path) -> NDArray[np.bool_]:
+    return read_mask_and_kind(path)[0]
 
 
 def resize(values: NDArray[Any], side: int, resampling: str) -> NDArray[Any]:

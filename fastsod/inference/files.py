@@ -1,23 +1,27 @@
 """Predicting for files and folders, into a folder of PNG maps."""
 
 import itertools
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, PngImagePlugin
 
-from fastsod.data import images
-from fastsod.data.dataset import DEPTH_SUFFIXES
-from fastsod.data.depth import DepthReader
-from fastsod.data.pairing import find_partners, list_files, stem
-from fastsod.errors import InputError, name_some
+from fastsod.data import images, splits
+from fastsod.data.dataset import check_headers
+from fastsod.data.depth import DEPTH_SUFFIXES, DepthReader
+from fastsod.data.layout import locate
+from fastsod.data.pairing import find_partners, list_files, pair, stem
+from fastsod.errors import InputError, name_some, noting, raise_problems
 from fastsod.inference.predictor import Predictor, Prepared
 from fastsod.pixels import quantise
 from fastsod.progress import progress
 from fastsod.threads import map_in_threads
+
+Tag = TypeVar("Tag")
 
 BATCH_SIZE = 8
 SIGNATURE = ("Software", "fastsod")  # marks the maps that a later run may replace
@@ -26,6 +30,7 @@ SIGNATURE = ("Software", "fastsod")  # marks the maps that a later run may repla
 class Job(NamedTuple):
     image: Path
     depth: Path | None
+    depth_reader: DepthReader | None
     output: Path
 
 
@@ -50,26 +55,52 @@ def _check_outputs(jobs: Sequence[Job]) -> None:
         raise InputError(f"predicting would overwrite {name_some(taken)}; choose another --out")
 
 
+def _jobs(
+    photos: Sequence[Path], depth: Path | None, mask: Path | None, predictor: Predictor, out: Path
+) -> tuple[list[Job], str | None]:
+    """The work for photos that share a source of depth, and how that will be read."""
+    predictor.check_depth_given(depth is not None)
+    if depth is None:
+        return [Job(photo, None, None, out / f"{photo.stem}.png") for photo in photos], None
+
+    if not depth.is_dir() and len(photos) > 1:
+        raise InputError(f"--depth must be a folder for {len(photos)} images, but is {depth}")
+    offered = list_files(depth, DEPTH_SUFFIXES) if depth.is_dir() else [depth]
+    depths = find_partners(photos, offered, "depth map") if depth.is_dir() else offered
+    masks = pair(offered, list_files(mask), "mask").partners if mask else {}
+    near = predictor.depth_reader.near
+    reader = DepthReader.for_files(near, offered, [masks.get(path) for path in offered])
+    pairs = zip(photos, depths, strict=True)
+    jobs = [Job(photo, partner, reader, out / f"{photo.stem}.png") for photo, partner in pairs]
+    return jobs, f"{depth}: {reader.describe()}"
+
+
 def _plan(
-    inputs: Sequence[Path], depth: Path | None, depth_near: str, out: Path
-) -> tuple[list[Job], DepthReader | None]:
+    predictor: Predictor, inputs: Sequence[Path], depth: Path | None, split: str, out: Path
+) -> tuple[list[Job], list[str]]:
     for path in (*inputs, depth):
         if path is not None and not path.exists():
             raise InputError(f"{path} does not exist")
-    listed = (list_files(path) if path.is_dir() else [path] for path in inputs)
-    photos = list(dict.fromkeys(itertools.chain.from_iterable(listed)))
-    depths: Sequence[Path | None] = [None] * len(photos)
-    reader = None
-    if depth is not None:
-        if not depth.is_dir() and len(photos) > 1:
-            raise InputError(f"--depth must be a folder for {len(photos)} images, but is {depth}")
-        offered = list_files(depth, DEPTH_SUFFIXES) if depth.is_dir() else [depth]
-        depths = find_partners(photos, offered, "depth map") if depth.is_dir() else offered
-        reader = DepthReader.for_files(depth_near, offered)
-    pairs = zip(photos, depths, strict=True)
-    jobs = [Job(photo, partner, out / f"{photo.stem}.png") for photo, partner in pairs]
+    by_labels: dict[tuple[Path | None, Path | None], list[Path]] = defaultdict(list)
+    problems: list[str] = []
+    for source in inputs:
+        if not source.is_dir():
+            by_labels[depth, None].append(source)
+            continue
+        _, folders, names = locate(source, "image", split)
+        photos = splits.select(list_files(folders["image"]), names, problems)
+        if depth is None and predictor.model.reads_depth:
+            by_labels[folders.get("depth"), folders.get("mask")] += photos
+        else:
+            by_labels[depth, None] += photos
+    raise_problems(problems)
+    planned = [
+        _jobs(list(dict.fromkeys(photos)), *labels, predictor, out)
+        for labels, photos in by_labels.items()
+    ]
+    jobs = [job for own_jobs, _ in planned for job in own_jobs]
     _check_outputs(jobs)
-    return jobs, reader
+    return jobs, [note for _, note in planned if note]
 
 
 def _write_map(finished: tuple[Path, NDArray[np.float32]]) -> None:
@@ -79,13 +110,13 @@ def _write_map(finished: tuple[Path, NDArray[np.float32]]) -> None:
 
 
 def predict_in_batches(
-    predictor: Predictor, prepared: Iterable[tuple[Path, Prepared]]
-) -> Iterator[tuple[Path, NDArray[np.float32]]]:
-    """Each input's saliency map, with the path that came with it."""
+    predictor: Predictor, prepared: Iterable[tuple[Tag, Prepared]]
+) -> Iterator[tuple[Tag, NDArray[np.float32]]]:
+    """Each input's saliency map, with whatever came with it."""
     remaining = iter(prepared)
     while batch := list(itertools.islice(remaining, BATCH_SIZE)):
-        paths, inputs = zip(*batch, strict=True)
-        yield from zip(paths, predictor.predict(inputs), strict=True)
+        tags, inputs = zip(*batch, strict=True)
+        yield from zip(tags, predictor.predict(inputs), strict=True)
 
 
 def predict_files(
@@ -93,22 +124,23 @@ def predict_files(
     inputs: Sequence[Path],
     depth: Path | None,
     out: Path,
+    split: str = "auto",
     report: Callable[[str], None] = print,
 ) -> None:
     """Write out/<stem>.png for each picture. Unreadable ones raise after the rest are done."""
-    predictor.check_depth_given(depth is not None)
-    jobs, reader = _plan(inputs, depth, predictor.depth_reader.near, out)
-    if reader is not None:
-        report(f"{depth}: {reader.describe()}")
+    predictor.check_trained("saliency")
+    jobs, notes = _plan(predictor, inputs, depth, split, out)
+    for job in progress(jobs, "Checking", len(jobs)):
+        check_headers(job.image, job.depth, problems=notes)
+    for note in notes:
+        report(note)
     out.mkdir(parents=True, exist_ok=True)
     failures: list[str] = []
 
     def prepare(job: Job) -> tuple[Path, Prepared] | None:
-        try:
-            return job.output, predictor.prepare(job.image, job.depth, reader)
-        except InputError as error:
-            failures.append(str(error))
-            return None
+        with noting(failures):
+            return job.output, predictor.prepare(job.image, job.depth, job.depth_reader)
+        return None
 
     prepared = filter(None, progress(map_in_threads(prepare, jobs), "Predicting", len(jobs)))
     maps = predict_in_batches(predictor, prepared)

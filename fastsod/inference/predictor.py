@@ -15,7 +15,7 @@ from fastsod.data import images
 from fastsod.data.depth import DepthReader, check_polarity
 from fastsod.device import Placement
 from fastsod.errors import InputError
-from fastsod.models import Outputs, load_model
+from fastsod.models import Network, Outputs, load_model
 from fastsod.nn.layers import resize
 
 Picture = str | os.PathLike[str] | Image.Image | NDArray[Any]
@@ -56,16 +56,16 @@ class Predictor:
     """Runs a trained network on pictures of any size.
 
     Args:
-        weights: a weight file, or a run folder of `fastsod train`.
+        weights: a weight file, a run folder of `fastsod train`, or a network.
         device: "auto", "cpu", "cuda" or "cuda:N".
-        precision: "auto", "fp32" or "bf16".
+        precision: "auto", "fp32", "bf16" or "fp16".
         depth_near: whether near is "bright" or "dark" in the depth maps. "auto" reads 16-bit and
             float maps as distances, and refuses 8-bit ones, whose polarity one map cannot show.
     """
 
     def __init__(
         self,
-        weights: str | os.PathLike[str] | None = None,
+        weights: str | os.PathLike[str] | Network | None = None,
         device: str | torch.device = "auto",
         precision: str = "auto",
         depth_near: str = "auto",
@@ -77,7 +77,8 @@ class Predictor:
         check_polarity(depth_near)
         self.depth_reader = DepthReader(depth_near, depth_near)
         self.placement = Placement.choose(device, precision)
-        self.model = load_model(Path(weights)).to(self.placement.device)
+        model = weights if isinstance(weights, Network) else load_model(Path(weights))
+        self.model = model.to(self.placement.device).eval()
 
     def __call__(self, image: Picture, depth: Picture | None = None) -> NDArray[np.float32]:
         """The (H, W) saliency in [0, 1] of a path, a PIL image or a uint8 RGB array."""
@@ -85,15 +86,22 @@ class Predictor:
 
     def estimate_depth(self, image: Picture) -> NDArray[np.float32]:
         """DMSF-Net's (H, W) relative depth, stretched to [0, 1] with near high."""
-        if self.model.reads_depth:
-            raise InputError(
-                f"{self.model.config.architecture} reads depth; only dmsf estimates it"
-            )
+        if not self.model.config.estimates_depth:
+            raise InputError("only DMSF-Net with its depth branch estimates depth")
+        self.check_trained("depth")
         prepared = self.prepare(image)
         outputs = self._run([prepared], saliency_count=0)
         depth = resize(outputs.depth[0].float(), prepared.size)[0, 0]
         depth = depth - depth.min()
         return (depth / depth.max().clamp_min(1e-12)).numpy(force=True)
+
+    def check_trained(self, output: str) -> None:
+        if output in self.model.untrained_outputs:
+            labels = "masks" if output == "saliency" else "depth maps"
+            raise InputError(
+                f"these weights were trained without {labels}, so they cannot predict {output}; "
+                f"train on from them with --init and --data that has {labels}"
+            )
 
     def check_depth_given(self, is_given: bool) -> None:
         name = self.model.config.architecture
@@ -122,6 +130,7 @@ class Predictor:
 
     def predict(self, batch: Sequence[Prepared]) -> list[NDArray[np.float32]]:
         """The saliency maps of prepared inputs, from one pass of the network."""
+        self.check_trained("saliency")
         saliency = self._run(batch).saliency[0].float().sigmoid()
         return [
             resize(small[None], prepared.size)[0, 0].clamp(0, 1).numpy(force=True)

@@ -1,9 +1,12 @@
 """Scoring weights on a dataset, exactly as predicting to files and scoring those would."""
 
-from pathlib import Path
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import NDArray
 
 from fastsod.data import images
-from fastsod.data.dataset import Dataset, Sample
+from fastsod.data.dataset import Sample
 from fastsod.inference.files import predict_in_batches
 from fastsod.inference.predictor import Predictor, Prepared
 from fastsod.metrics import SaliencyMetrics
@@ -11,15 +14,16 @@ from fastsod.progress import progress
 from fastsod.threads import map_in_threads
 
 
-def score_dataset(predictor: Predictor, dataset: Dataset) -> SaliencyMetrics:
-    """The scores on a dataset that has masks, and depth if the network reads it."""
+def score_samples(predictor: Predictor, samples: Sequence[Sample]) -> SaliencyMetrics:
+    """The scores on samples that have masks, and depth if the network reads it."""
 
-    def prepare(sample: Sample) -> tuple[Path, Prepared]:
+    def prepare(sample: Sample) -> tuple[NDArray[np.bool_], Prepared]:
         assert sample.mask is not None
-        return sample.mask, predictor.prepare(sample.image, sample.depth, sample.depth_reader)
+        prepared = predictor.prepare(sample.image, sample.depth, sample.depth_reader)
+        return images.read_mask(sample.mask), prepared
 
     metrics = SaliencyMetrics()
-    prepared = progress(map_in_threads(prepare, dataset.samples), "Scoring", len(dataset.samples))
+    prepared = progress(map_in_threads(prepare, samples), "Scoring", len(samples))
     for mask, saliency in predict_in_batches(predictor, prepared):
-        metrics.update(saliency, images.read_mask(mask))
+        metrics.update(saliency, mask)
     return metrics

@@ -29,6 +29,7 @@ class SaliencyMetrics:
 
     def reset(self) -> None:
         self._count = 0
+        self.grey_masks = 0  # among those read from files
         # By device, where the images were: the sum of their rows, and whether all were legal.
         self._totals: dict[str, tuple[Any, Any]] = {}
 
@@ -59,6 +60,25 @@ class SaliencyMetrics:
         for device, (total, is_legal) in other._totals.items():
             self._add(device, total, is_legal)
         self._count += other._count
+        self.grey_masks += other.grey_masks
+
+    def across_processes(self) -> "SaliencyMetrics":
+        """The images of all processes of torch's default group, each of which must call this."""
+        import torch
+        from torch import distributed
+
+        if not (distributed.is_available() and distributed.is_initialized()):
+            return self
+        row, is_legal = self._total_row()
+        device = "cuda" if distributed.get_backend() == "nccl" else "cpu"
+        totals = torch.tensor(
+            [*row, self._count, self.grey_masks, not is_legal], device=device, dtype=torch.float64
+        )
+        distributed.all_reduce(totals)
+        merged, values = SaliencyMetrics(self.weighted_f), totals.numpy(force=True)
+        merged._count, merged.grey_masks, illegal_count = map(int, values[COLUMNS:])
+        merged._add("cpu", values[:COLUMNS], illegal_count == 0)
+        return merged
 
     def _score(self, device: str, preds: Any, masks: Any) -> Any:
         if device == "cpu" and current_backend() != "reference":
@@ -82,14 +102,18 @@ class SaliencyMetrics:
             all_legal = all_legal & is_legal
         self._totals[device] = total + rows_sum, all_legal
 
+    def _total_row(self) -> tuple[NDArray[np.float64], bool]:
+        row = np.zeros(COLUMNS)
+        for device, (total, _) in self._totals.items():
+            row += total if device == "cpu" else total.numpy(force=True)
+        return row, all(is_legal for _, is_legal in self._totals.values())
+
     def _mean_row(self) -> NDArray[np.float64]:
         if self._count == 0:
             raise InputError("there is nothing to score yet; call update() first")
-        row = np.zeros(COLUMNS)
-        for device, (total, is_legal) in self._totals.items():
-            if not is_legal:
-                raise InputError(ILLEGAL_VALUES)
-            row += total if device == "cpu" else total.numpy(force=True)
+        row, is_legal = self._total_row()
+        if not is_legal:
+            raise InputError(ILLEGAL_VALUES)
         return row / self._count
 
     @property

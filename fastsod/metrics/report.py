@@ -16,7 +16,7 @@ HEADINGS = {
 
 
 def format_scores(metrics: SaliencyMetrics) -> str:
-    """A two-line table, and a note if some masks were empty."""
+    """A two-line table, and notes on unusual masks."""
     scores = metrics.compute()
     cells = {"images": str(scores["count"])}
     cells |= {
@@ -28,4 +28,6 @@ def format_scores(metrics: SaliencyMetrics) -> str:
         lines.append(
             f"Empty masks: {metrics.empty_masks}. They score F = 0 and stay in the averages."
         )
+    if metrics.grey_masks:
+        lines.append(f"Masks with grey levels: {metrics.grey_masks}. They are salient above 128.")
     return "\n".join(lines)

@@ -15,7 +15,7 @@ from fastsod.models.encoders import TimmEncoder
 from fastsod.models.network import ModelConfig, Network, Outputs
 from fastsod.nn import WGIFusion
 from fastsod.nn.conv_lstm import ConvLSTMCell, LSTMState
-from fastsod.nn.layers import Standardise, conv, conv_prelu, conv_relu, resize
+from fastsod.nn.layers import PerImageNorm, Standardise, conv, conv_prelu, conv_relu, resize
 
 WIDTH = 64  # of everything after the levels are summed
 STRIDE = 4  # at which they are summed
@@ -32,34 +32,42 @@ def spatial_mean(features: Tensor) -> Tensor:
 class DepthRefinement(nn.Module):
     """Fuses one level's RGB and depth features into a 64-wide map at stride 4."""
 
-    def __init__(self, inputs: int, stride: int, is_finest: bool, with_wgi: bool) -> None:
+    def __init__(self, inputs: int, stride: int, is_finest: bool, config: ModelConfig) -> None:
         super().__init__()
         width = -(-inputs // GROUPS) * GROUPS
         self.rgb_projection = nn.Identity() if width == inputs else conv(inputs, width)
         self.depth_projection = nn.Identity() if width == inputs else conv(inputs, width)
         self.depth_residual = nn.Sequential(conv_prelu(width, width), conv_prelu(width, width))
-        self.wgi = WGIFusion(width, groups=GROUPS) if with_wgi else None
+        wgi_width = WIDTH if config.late_wgi else width
+        self.wgi = WGIFusion(width, wgi_width, GROUPS) if config.architecture == "wgi" else None
         self.pooling = STRIDE // stride
+        self.config = config
         self.refine = conv_prelu(width, width)
         self.reduce = nn.Identity() if is_finest and width == WIDTH else conv_prelu(width, WIDTH)
+
+    def _to_size(self, features: Tensor, size: tuple[int, int]) -> Tensor:
+        if self.pooling > 1:
+            features = F.max_pool2d(features, self.pooling, ceil_mode=True)
+        return resize(features, size, self.config.align_corners)
 
     def forward(self, rgb: Tensor, depth: Tensor, size: tuple[int, int]) -> Tensor:
         rgb, depth = self.rgb_projection(rgb), self.depth_projection(depth)
         fused = rgb + self.depth_residual(depth)
-        if self.wgi is not None:
+        if self.wgi is not None and not self.config.late_wgi:
             fused = self.wgi(rgb, depth, residual=fused)
-        if self.pooling > 1:
-            fused = F.max_pool2d(fused, self.pooling, ceil_mode=True)
-        fused = resize(fused, size)
+        fused = self._to_size(fused, size)
         reduced: Tensor = self.reduce(fused + self.refine(fused))
+        if self.wgi is not None and self.config.late_wgi:
+            return reduced + self._to_size(self.wgi(rgb, depth), size)
         return reduced
 
 
 class MultiScaleWeighting(nn.Module):
     """Six views of the fused map, weighted for each image by its deepest depth features."""
 
-    def __init__(self, depth_width: int) -> None:
+    def __init__(self, depth_width: int, align_corners: bool) -> None:
         super().__init__()
+        self.align_corners = align_corners
         self.branches = nn.ModuleList(
             [conv_relu(WIDTH, WIDTH), *(conv_relu(WIDTH, WIDTH, 3, rate) for rate in (1, 7, 5, 3))]
         )
@@ -71,7 +79,7 @@ class MultiScaleWeighting(nn.Module):
         scores = self.scorer(spatial_mean(self.depth_summary(depth)))  # (B, 6, 1, 1)
         *weights, pooled_weight = (scores.shape[1] * scores.softmax(dim=1)).split(1, dim=1)
         pooled = self.pooled_branch(F.max_pool2d(fused, 4, ceil_mode=True))
-        total: Tensor = pooled_weight * resize(pooled, fused.shape[2:])
+        total: Tensor = pooled_weight * resize(pooled, fused.shape[2:], self.align_corners)
         for weight, branch in zip(weights, self.branches, strict=True):
             total = torch.addcmul(total, weight, branch(fused))
         return total
@@ -113,24 +121,25 @@ class RecurrentAttention(nn.Module):
 class DMRA(Network):
     """Two encoders, five refinement blocks, multiscale weighting and recurrent attention."""
 
-    reads_depth = True
     resampling = "area"
 
     def __init__(self, config: ModelConfig, pretrained_backbone: bool) -> None:
         super().__init__(config)
         self.standardise = Standardise(RGB_MEAN, RGB_DEVIATION)
-        self.rgb_encoder = TimmEncoder(config.backbone, pretrained_backbone)
-        self.depth_encoder = TimmEncoder(config.backbone, pretrained_backbone)
+        self.rgb_encoder = TimmEncoder(config.backbone, pretrained_backbone, config.encoder_size)
+        self.depth_encoder = TimmEncoder(config.backbone, pretrained_backbone, config.encoder_size)
         levels = zip(self.rgb_encoder.widths, self.rgb_encoder.strides, strict=True)
         self.levels = nn.ModuleList(
-            DepthRefinement(width, stride, index == 0, with_wgi=config.architecture == "wgi")
+            DepthRefinement(width, stride, index == 0, config)
             for index, (width, stride) in enumerate(levels)
         )
-        self.weighting = MultiScaleWeighting(self.depth_encoder.widths[-1])
+        self.weighting = MultiScaleWeighting(self.depth_encoder.widths[-1], config.align_corners)
         self.attention = RecurrentAttention()
-        for layer in self.modules():
+        for name, layer in list(self.named_modules()):
             if isinstance(layer, nn.BatchNorm2d):
                 layer.reset_running_stats()  # ImageNet's do not describe these inputs.
+                if config.per_image_statistics:
+                    self.set_submodule(name, PerImageNorm(layer.num_features))
         self.finish(partial(nn.init.normal_, std=0.01))
 
     def forward(self, image: Tensor, depth: Tensor) -> Outputs:
@@ -146,4 +155,4 @@ class DMRA(Network):
             for level, rgb_map, depth_map in zip(self.levels, rgb_maps, depth_maps, strict=True)
         )
         logits = self.attention(self.weighting(fused, depth_maps[-1]))
-        return Outputs([resize(logits, image.shape[2:])], [])
+        return Outputs([resize(logits, image.shape[2:], self.config.align_corners)], [])

@@ -78,28 +78,51 @@ class Decoder(nn.Module):
 class DMSFNet(Network):
     """A depth branch guides a saliency branch through dense multiscale fusion and the decoder."""
 
-    reads_depth = False
     resampling = "bilinear"
 
     def __init__(self, config: ModelConfig, pretrained_backbone: bool) -> None:
         super().__init__(config)
         is_vgg16 = config.backbone.partition(".")[0] == "vgg16"
-        encoder_type = DilatedVGG16 if is_vgg16 else TimmEncoder
-        self.encoder: Encoder = encoder_type(config.backbone, pretrained_backbone)
+        self.encoder: Encoder = (
+            DilatedVGG16(config.backbone, pretrained_backbone)
+            if is_vgg16
+            else TimmEncoder(config.backbone, pretrained_backbone, config.encoder_size)
+        )
         self.standardise = Standardise(self.encoder.mean, self.encoder.deviation)
 
         width, top_width = config.context_width, self.encoder.top_width
         stride = self.encoder.strides[-1]
         dilations = [max(1, round(dilation * 8 / stride)) for dilation in DILATIONS_AT_STRIDE_8]
-        self.depth_context = DenseContext(top_width, width, dilations, guided=False)
+        if not config.dense_context:
+            dilations = []
+        if config.depth_branch:
+            self.depth_context = DenseContext(top_width, width, dilations, guided=False)
         self.saliency_context = DenseContext(top_width, width, dilations, guided=True)
-        dense_width = self.depth_context.total_width
-        self.non_local = NonLocalBlock(2 * dense_width, width, width // 3)
-        self.depth_fusion = conv_relu(dense_width, width)
-        self.saliency_fusion = conv_relu(2 * dense_width + width // 3, width)
-        self.depth_decoder = Decoder(self.encoder.widths, config, guided=False)
-        self.saliency_decoder = Decoder(self.encoder.widths, config, guided=True)
+        dense_width = self.saliency_context.total_width
+        attended_width = width // 3 if config.non_local else 0
+        if config.non_local:
+            self.non_local = NonLocalBlock(2 * dense_width, width, attended_width)
+        if config.dense_context:
+            self.depth_fusion = conv_relu(dense_width, width)
+            self.saliency_fusion = conv_relu(2 * dense_width + attended_width, width)
+        if config.depth_branch:
+            self.depth_decoder = Decoder(self.encoder.widths, config, guided=False)
+        self.saliency_decoder = Decoder(self.encoder.widths, config, config.depth_branch)
         self.finish(nn.init.xavier_uniform_)
+
+    def depth_parameters(self) -> list[nn.Parameter]:
+        return [value for name, value in self.named_parameters() if name.startswith("depth_")]
+
+    def _depth_context(self, scales: list[Tensor]) -> Tensor:
+        return self.depth_fusion(torch.cat(scales, 1)) if self.config.dense_context else scales[0]
+
+    def _saliency_context(self, scales: list[Tensor], depth_scales: list[Tensor]) -> Tensor:
+        if not self.config.dense_context:
+            return scales[0]
+        if self.config.non_local:
+            scales = [*scales, self.non_local(torch.cat([*scales, *depth_scales], dim=1))]
+        fused: Tensor = self.saliency_fusion(torch.cat([*scales, *depth_scales], dim=1))
+        return fused
 
     def forward(self, image: Tensor, saliency_count: int | None = None) -> Outputs:
         """Estimate depth for all of `image` (B, 3, H, W), and saliency for its first rows.
@@ -108,9 +131,11 @@ class DMSFNet(Network):
         """
         skips = self.encoder(self.standardise(image).contiguous(memory_format=torch.channels_last))
         top = self.encoder.top(skips[-1])
-        depth_scales = self.depth_context(top)
-        depth_maps = self.depth_decoder(skips, self.depth_fusion(torch.cat(depth_scales, dim=1)))
-        depth = self.depth_decoder.read_out(depth_maps)
+        depth_scales, depth_maps, depth = [], [], []
+        if self.config.depth_branch:
+            depth_scales = self.depth_context(top)
+            depth_maps = self.depth_decoder(skips, self._depth_context(depth_scales))
+            depth = self.depth_decoder.read_out(depth_maps)
         if saliency_count == 0:
             return Outputs([], depth)
         if saliency_count is not None and saliency_count < len(image):
@@ -120,8 +145,6 @@ class DMSFNet(Network):
                 for group in (skips, depth_scales, depth_maps)
             )
 
-        scales = self.saliency_context(top, depth_scales)
-        attended = self.non_local(torch.cat([*scales, *depth_scales], dim=1))
-        context = self.saliency_fusion(torch.cat([*scales, attended, *depth_scales], dim=1))
+        context = self._saliency_context(self.saliency_context(top, depth_scales), depth_scales)
         saliency_maps = self.saliency_decoder(skips, context, depth_maps)
         return Outputs(self.saliency_decoder.read_out(saliency_maps), depth)

@@ -1,6 +1,7 @@
 """Encoders: five feature maps from an image, finest first."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
 
 import torch
@@ -8,7 +9,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from fastsod.errors import InputError
-from fastsod.nn.layers import conv
+from fastsod.nn.layers import conv, resize
 
 LEVELS = 5
 IMAGENET_MEAN = (0.485, 0.456, 0.406)
@@ -53,8 +54,9 @@ def _create_with_timm(name: str, pretrained: bool, **options: Any) -> Any:
 class TimmEncoder(Encoder):
     """The first five feature levels of any timm backbone."""
 
-    def __init__(self, name: str, pretrained: bool) -> None:
+    def __init__(self, name: str, pretrained: bool, size: int | None = None) -> None:
         super().__init__()
+        self.size = size
         self.body = _create_with_timm(
             name, pretrained, features_only=True, out_indices=tuple(range(LEVELS))
         )
@@ -66,7 +68,18 @@ class TimmEncoder(Encoder):
         self.deviation = self.body.pretrained_cfg["std"]
 
     def forward(self, image: Tensor) -> list[Tensor]:
-        return list(self.body(image))
+        return list(self.body(resize(image, (self.size,) * 2) if self.size else image))
+
+
+def size_taken(backbone: str, image_size: int) -> int:
+    """The nearest size that a backbone takes: some need a multiple of a window, or one size."""
+    encoder = TimmEncoder(backbone, pretrained=False).eval()
+    multiples = [-(-image_size // step) * step for step in (1, 32, 64, 128, 256)]
+    for size in dict.fromkeys([*multiples, encoder.body.pretrained_cfg["input_size"][-1]]):
+        with suppress(RuntimeError, AssertionError), torch.no_grad():
+            encoder(torch.zeros(1, 3, size, size))
+            return int(size)
+    raise InputError(f"the backbone {backbone!r} runs at no size near {image_size}")
 
 
 class DilatedVGG16(Encoder):

@@ -17,8 +17,25 @@ class ModelConfig:
     architecture: Literal["dmsf", "wgi", "dmra"]
     backbone: str
     image_size: int
-    context_width: int = 512  # DMSF-Net only, like the next
+    encoder_size: int | None = None  # for a backbone that cannot take `image_size`
+    # DMSF-Net only
+    context_width: int = 512
     decoder_widths: tuple[int, ...] = (64, 64, 128, 256, 512)  # finest level first
+    depth_branch: bool = True
+    dense_context: bool = True
+    non_local: bool = True
+    # WGI-Net and DMRA only
+    late_wgi: bool = False  # WGI joins each level's 64-wide result, not its first sum
+    align_corners: bool = False
+    per_image_statistics: bool = False  # in BatchNorm, when predicting
+
+    @property
+    def reads_depth(self) -> bool:
+        return self.architecture != "dmsf"
+
+    @property
+    def estimates_depth(self) -> bool:
+        return self.architecture == "dmsf" and self.depth_branch
 
 
 class Outputs(NamedTuple):
@@ -31,12 +48,20 @@ class Outputs(NamedTuple):
 class Network(nn.Module):
     """Maps RGB in [0, 1], and depth in [0, 1] with near high if it `reads_depth`, to `Outputs`."""
 
-    reads_depth: ClassVar[bool]
     resampling: ClassVar[Literal["bilinear", "area"]]  # how pictures are brought to the input size
 
     def __init__(self, config: ModelConfig) -> None:
         super().__init__()
         self.config = config
+        self.untrained_outputs: set[str] = set()  # fields of `Outputs` that a run had no labels for
+
+    @property
+    def reads_depth(self) -> bool:
+        return self.config.reads_depth
+
+    def depth_parameters(self) -> list[nn.Parameter]:
+        """Those of the branch that estimates depth, which a recipe may give a rate of its own."""
+        return []
 
     def encoders(self) -> Iterator[Encoder]:
         return (child for child in self.children() if isinstance(child, Encoder))
@@ -50,4 +75,6 @@ class Network(nn.Module):
                 if isinstance(layer, nn.Conv2d) and layer.bias is not None:
                     initialise(layer.weight)
                     nn.init.zeros_(layer.bias)
-        self.to(memory_format=torch.channels_last)
+        for parameter in self.parameters():
+            if parameter.ndim == 4:
+                parameter.data = parameter.data.to(memory_format=torch.channels_last)

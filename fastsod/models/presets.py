@@ -1,18 +1,18 @@
 """The models by name."""
 
 from dataclasses import replace
+from typing import Any
 
 from fastsod.errors import InputError
 from fastsod.models.dmra import DMRA
 from fastsod.models.dmsf import DMSFNet
+from fastsod.models.encoders import size_taken
 from fastsod.models.network import ModelConfig, Network
 
 SMALLEST_IMAGE_SIZE = 64  # leaves BatchNorm a 2×2 map at stride 32
 LARGEST_IMAGE_SIZE = 2048
 
-ARCHITECTURES: dict[str, type[DMSFNet | DMRA]] = {"dmsf": DMSFNet, "wgi": DMRA, "dmra": DMRA}
-
-PRESETS = {
+_DMSF = {
     "dmsf-lite": ModelConfig(
         "dmsf",
         "mobilenetv3_large_100.ra_in1k",
@@ -21,7 +21,22 @@ PRESETS = {
         decoder_widths=(16, 24, 32, 64, 96),
     ),
     "dmsf": ModelConfig("dmsf", "vgg16.tv_in1k", image_size=224),
+}
+# Rows (d) to (a) of Zhang et al.'s Table II, by the ending of a model's name.
+_ABLATIONS: dict[str, dict[str, Any]] = {
+    "": {},
+    "-no-nonlocal": {"non_local": False},
+    "-depth": {"non_local": False, "dense_context": False},
+    "-unet": {"non_local": False, "dense_context": False, "depth_branch": False},
+}
+PRESETS = {
+    **{
+        name + ending: replace(config, **changes)
+        for name, config in _DMSF.items()
+        for ending, changes in _ABLATIONS.items()
+    },
     "wgi": ModelConfig("wgi", "vgg19_bn.tv_in1k", image_size=256),
+    "wgi-late": ModelConfig("wgi", "vgg19_bn.tv_in1k", image_size=256, late_wgi=True),
     "dmra": ModelConfig("dmra", "vgg19_bn.tv_in1k", image_size=256),
 }
 
@@ -33,17 +48,27 @@ def preset_config(
     if name not in PRESETS:
         raise InputError(f"unknown model {name!r}; choose from {', '.join(PRESETS)}")
     preset = PRESETS[name]
-    image_size = preset.image_size if image_size is None else image_size
+    side = preset.image_size if image_size is None else image_size
+    return at_size(replace(preset, backbone=backbone or preset.backbone), side)
+
+
+def at_size(config: ModelConfig, image_size: int) -> ModelConfig:
+    """The same network for another input size."""
     if not SMALLEST_IMAGE_SIZE <= image_size <= LARGEST_IMAGE_SIZE:
         raise InputError(
             f"the image size must be {SMALLEST_IMAGE_SIZE} to {LARGEST_IMAGE_SIZE}, "
             f"not {image_size}"
         )
-    return replace(preset, backbone=backbone or preset.backbone, image_size=image_size)
+    # The presets' own backbones take any size, which saves trying.
+    families = {preset.backbone.partition(".")[0] for preset in PRESETS.values()}
+    is_known = config.backbone.partition(".")[0] in families
+    taken = image_size if is_known else size_taken(config.backbone, image_size)
+    encoder_size = None if taken == image_size else taken
+    return replace(config, image_size=image_size, encoder_size=encoder_size)
 
 
 def build_model(config: ModelConfig, pretrained_backbone: bool) -> Network:
-    return ARCHITECTURES[config.architecture](config, pretrained_backbone)
+    return (DMRA if config.reads_depth else DMSFNet)(config, pretrained_backbone)
 
 
 def create_model(
@@ -56,7 +81,7 @@ def create_model(
     """Build an untrained network.
 
     Args:
-        name: "dmsf-lite", "dmsf", "wgi" or "dmra".
+        name: "dmsf-lite", "dmsf", "wgi", "dmra", or an ablation from docs/models.md.
         backbone: a timm model with five feature levels, in place of the preset's.
         pretrained_backbone: whether the encoders start from ImageNet weights, which are downloaded.
         image_size: the side that training and prediction resize pictures to.

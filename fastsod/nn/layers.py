@@ -55,6 +55,15 @@ class MergeBlock(nn.Module):
         return F.relu(self.norm(merged), inplace=True)
 
 
+class PerImageNorm(nn.BatchNorm2d):
+    """BatchNorm that predicts with each image's own statistics, as DMRA's released script does."""
+
+    def forward(self, features: Tensor) -> Tensor:
+        if self.training:
+            return super().forward(features)
+        return F.group_norm(features, self.num_features, self.weight, self.bias, self.eps)
+
+
 class Standardise(nn.Module):
     """Subtract a fixed mean from each colour and divide by a fixed deviation."""
 

@@ -1,6 +1,5 @@
 """Training. `python -m fastsod.train` is the same as `fastsod train`."""
 
-from fastsod.train.config import TrainConfig
-from fastsod.train.run import train
+from fastsod.train.start import train
 
-__all__ = ["TrainConfig", "train"]
+__all__ = ["train"]

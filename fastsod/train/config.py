@@ -1,66 +1,158 @@
-"""The settings of a training run."""
+"""The settings of a training run, checked. fastsod/recipes/default.toml explains each."""
 
+import difflib
 import math
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
-from pathlib import Path
+from os import PathLike, fspath
+from types import NoneType, UnionType
+from typing import Any, Literal, get_args, get_origin, get_type_hints
 
 from fastsod.errors import InputError
+from fastsod.recipes import read_recipe
 
 DEMO = "demo"
 DEMO_STEPS = 300
 DEMO_IMAGE_SIZE = 128
 DEFAULT_EPOCHS = 20
 FEWEST_DEFAULT_STEPS = 300
+FEWEST_STEPS_BETWEEN_VALIDATIONS = 100
+
+LossName = Literal["saliency", "ranking", "depth_l2"]
+_KINDS = {int: "a whole number", float: "a number", bool: "true or false", str: "text"}
+_LIMITS: dict[str, tuple[Callable[[float], bool], str]] = {
+    "be positive": (
+        lambda value: 0 < value < math.inf,
+        "steps minutes batch_size learning_rate accumulate val_every save_every",
+    ),
+    "not be negative": (
+        lambda value: 0 <= value < math.inf,
+        "cache_gb encoder_share depth_share weight_decay clip_norm rotation",
+    ),
+    "lie in [0, 1)": (lambda value: 0 <= value < 1, "momentum average rate_drops"),
+    "lie in [0, 2**63)": (lambda value: 0 <= value < 2**63, "seed"),
+    "lie in [1, 4]": (lambda value: 1 <= value <= 4, "zoom"),
+}
 
 
-@dataclass(frozen=True)
+def _as_type(name: str, value: Any, kind: Any) -> Any:
+    if isinstance(kind, UnionType):
+        (needed,) = (option for option in get_args(kind) if option is not NoneType)
+        return None if value is None else _as_type(name, value, needed)
+    if get_origin(kind) is tuple:
+        items = value if isinstance(value, list | tuple) else [value]
+        return tuple(_as_type(name, item, get_args(kind)[0]) for item in items)
+    if get_origin(kind) is Literal:
+        if value not in get_args(kind):
+            raise InputError(f"{name} must be one of {', '.join(get_args(kind))}, not {value!r}")
+        return value
+    value = fspath(value) if isinstance(value, PathLike) else value
+    if type(value) is not kind and not (kind is float and type(value) is int):
+        raise InputError(f"{name} must be {_KINDS[kind]}, not {value!r}")
+    for rule, (holds, names) in _LIMITS.items():
+        if name in names.split() and not holds(value):
+            raise InputError(f"{name} must {rule}, not {value}")
+    return kind(value)
+
+
+def checked(settings: Mapping[str, Any]) -> dict[str, Any]:
+    """`settings` in the types of `TrainConfig`. An unknown name or a bad value is an error."""
+    kinds = get_type_hints(TrainConfig)
+    for name in settings:
+        if name not in kinds:
+            near = difflib.get_close_matches(name, kinds, n=1)
+            cure = f"did you mean {near[0]}?" if near else "`fastsod recipe default` lists them"
+            raise InputError(f"there is no setting {name!r}; {cure}")
+    return {name: _as_type(name, value, kinds[name]) for name, value in settings.items()}
+
+
+@dataclass(frozen=True, kw_only=True)
 class TrainConfig:
-    """What `fastsod train` takes; docs/training.md explains each setting. None is the default."""
+    """None stands for a value that is worked out for the run."""
 
     data: tuple[str, ...]
-    out: Path
-    val: tuple[str, ...] = ()
-    depth_near: tuple[str, ...] = ()
-    model: str = "dmsf-lite"
+    val: tuple[str, ...]
+    depth_near: tuple[Literal["auto", "bright", "dark"], ...]
+    split: tuple[str, ...]
+    image_folder: tuple[str, ...]
+    mask_folder: tuple[str, ...]
+    depth_folder: tuple[str, ...]
+    labels: tuple[Literal["mask", "depth", "both"], ...]
+    cache_gb: float | None = None
+
+    model: str | None = None
     backbone: str | None = None
-    pretrained: bool | None = None
     image_size: int | None = None
+    pretrained: bool | None = None
+    init: str | None = None
+    needs_init: bool
+
     steps: int | None = None
     minutes: float | None = None
-    batch_size: int = 8
-    learning_rate: float = 1e-2
-    seed: int = 0
-    device: str = "auto"
-    precision: str = "auto"
+    batch_size: int
+    seed: int
+
+    losses: tuple[LossName, ...]
+    alternate: bool
+    ranking_trim: Literal["all", "unequal"]
+
+    optimiser: Literal["adamw", "sgd"]
+    learning_rate: float
+    encoder_share: float
+    depth_share: float
+    momentum: float
+    weight_decay: float
+    clip_norm: float
+    schedule: Literal["linear", "steps"]
+    rate_drops: tuple[float, ...]
+    average: float
+
+    zoom: float
+    rotation: float
+    mirror: bool
+
+    device: str
+    precision: str
+    accumulate: int
+    sync_batch_norm: bool
+
+    val_every: int | None = None
+    save_every: int | None = None
+
+    @classmethod
+    def of(cls, settings: Mapping[str, Any]) -> "TrainConfig":
+        """`settings` over the defaults. The demo's differ: it is small and downloads nothing."""
+        config = cls(**checked(read_recipe("default") | dict(settings)))
+        is_new_demo = config.data == (DEMO,) and config.init is None
+        if config.pretrained is None:
+            config = replace(config, pretrained=not is_new_demo)
+        if is_new_demo and config.image_size is None:
+            config = replace(config, image_size=DEMO_IMAGE_SIZE)
+        return config
 
     def __post_init__(self) -> None:
         if not self.data:
             raise InputError("give at least one --data folder, or --data demo")
-        for name in ("steps", "minutes", "batch_size", "learning_rate"):
-            value = getattr(self, name)
-            if value is not None and not 0 < value < math.inf:
-                raise InputError(f"--{name.replace('_', '-')} must be positive, not {value}")
-        if not 0 <= self.seed < 2**63:
-            raise InputError(f"--seed must lie in [0, 2**63), not {self.seed}")
-        if len(self.depth_near) not in (0, 1, len(self.data) + len(self.val)):
-            raise InputError("give --depth-near once, or once for each --data and --val")
+        if self.needs_init and self.init is None:
+            raise InputError("this recipe continues from trained weights; pass them as --init")
+        if self.rate_drops and self.schedule != "steps":
+            raise InputError('rate_drops needs schedule = "steps"')
+        for name in ("depth_near", "split"):
+            if len(getattr(self, name)) not in (0, 1, len(self.data) + len(self.val)):
+                option = name.replace("_", "-")
+                raise InputError(f"give --{option} once, or once for each --data and --val")
 
-    def polarities(self) -> tuple[str, ...]:
-        """The depth polarity of each of `data`, then of each of `val`."""
-        given = self.depth_near or ("auto",)
-        return given * (len(self.data) + len(self.val)) if len(given) == 1 else given
+    def for_each_source(self, given: tuple[str, ...]) -> tuple[str, ...]:
+        """A setting's value for each of `data`, then for each of `val`."""
+        return given if len(given) > 1 else (given or ("auto",)) * (len(self.data) + len(self.val))
 
-    def with_defaults(self) -> "TrainConfig":
-        """Fill in the defaults that differ for the demo, which is small and downloads nothing."""
-        is_demo = self.data == (DEMO,)
-        config = replace(self, pretrained=not is_demo) if self.pretrained is None else self
-        if is_demo and self.image_size is None:
-            config = replace(config, image_size=DEMO_IMAGE_SIZE)
-        return config
-
-    def with_default_length(self, sample_count: int) -> "TrainConfig":
-        """Fill in the number of steps if the run has no limit."""
-        if self.steps is not None or self.minutes is not None:
-            return self
-        steps = max(FEWEST_DEFAULT_STEPS, DEFAULT_EPOCHS * sample_count // self.batch_size)
-        return replace(self, steps=DEMO_STEPS if self.data == (DEMO,) else steps)
+    def fitted_to(self, sample_count: int, val_count: int) -> "TrainConfig":
+        """Fill in the length of the run, and how often it validates."""
+        steps = self.steps
+        if steps is None and self.minutes is None:
+            steps = max(FEWEST_DEFAULT_STEPS, DEFAULT_EPOCHS * sample_count // self.batch_size)
+            steps = DEMO_STEPS if self.data == (DEMO,) else steps
+        # Scoring an image costs a third of learning from one, so this keeps it to about a tenth.
+        affordable = 3 * val_count // self.batch_size
+        val_every = max((steps or 0) // 10, affordable, FEWEST_STEPS_BETWEEN_VALIDATIONS)
+        return replace(self, steps=steps, val_every=self.val_every or val_every)

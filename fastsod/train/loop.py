@@ -1,79 +1,127 @@
 """The training loop."""
 
-import csv
 import math
 import time
-from collections.abc import Iterable
+from collections.abc import Callable, Generator, Iterator, Sequence
+from contextlib import closing
 
 import torch
 
 from fastsod.data.batches import Batch
-from fastsod.device import Placement
-from fastsod.errors import FastsodError, name_some
-from fastsod.models import Network, save_model
-from fastsod.models.weights import WEIGHTS_NAME
-from fastsod.progress import progress_bar
+from fastsod.errors import FastsodError, InputError, StoppedError, name_some
+from fastsod.metrics import SaliencyMetrics
+from fastsod.models import save_model
+from fastsod.progress import print_above_bars, progress_bar
+from fastsod.train.checkpoint import Position, save_checkpoint
 from fastsod.train.config import TrainConfig
-from fastsod.train.objective import LOSS_NAMES, batch_losses
-from fastsod.train.optimiser import create_optimiser, schedule
+from fastsod.train.folder import RunFolder
+from fastsod.train.journal import Journal
+from fastsod.train.learner import Learner, NotFiniteError
+from fastsod.train.monitor import Monitor
+from fastsod.train.optimiser import schedule
+from fastsod.train.signals import stop_requests
+from fastsod.train.sources import Sources
+from fastsod.train.updates import Update
 
-LOG_NAME = "log.csv"
 SECONDS_BETWEEN_SAVES = 300
-LARGEST_GRADIENT_NORM = 1.0
+BAR_FORMAT = "{l_bar}{bar}| {elapsed}<{remaining}{postfix}"
 
 
-def _share_done(config: TrainConfig, steps: float, seconds: float) -> float:
-    """How far a run is towards the nearer of its two limits."""
-    return max(steps / (config.steps or math.inf), seconds / 60 / (config.minutes or math.inf))
+def share_done(config: TrainConfig, position: Position, steps_ahead: float = 0) -> float:
+    """How far a run is towards the nearer of its two limits, or will be in some steps."""
+    seconds = position.seconds * (1 + steps_ahead / max(position.step, 1))
+    by_steps = (position.step + steps_ahead) / (config.steps or math.inf)
+    return max(by_steps, seconds / 60 / (config.minutes or math.inf))
 
 
-def _step(
-    model: Network, optimiser: torch.optim.Optimizer, batch: Batch, placement: Placement, step: int
-) -> dict[str, float]:
-    with placement.autocast():
-        total, terms = batch_losses(model, batch)
-    optimiser.zero_grad()
-    total.backward()  # type: ignore[no-untyped-call]
-    norm = torch.nn.utils.clip_grad_norm_(model.parameters(), LARGEST_GRADIENT_NORM, foreach=True)
-    values = torch.stack([*terms.values(), norm]).tolist()
-    if not all(map(math.isfinite, values)):
-        files = name_some([sample.image for sample in batch.samples], most=16)
-        raise FastsodError(
-            f"the loss or its gradient is not finite at step {step}, on {files}; "
-            "check those files, or lower --learning-rate"
+def is_finished(config: TrainConfig, position: Position) -> bool:
+    # A time limit is a ceiling: stop if one more step would pass it.
+    return share_done(config, position, steps_ahead=1) > 1
+
+
+class Loop:
+    def __init__(
+        self,
+        learner: Learner,
+        updates: Sequence[Update],
+        sources: Sources,
+        folder: RunFolder,
+        position: Position,
+    ) -> None:
+        self.learner, self.updates, self.sources, self.folder = learner, updates, sources, folder
+        self.config, self.processes = learner.config, learner.processes
+        self.position, self.saved_at = position, time.monotonic()
+        self.fingerprint = sources.fingerprint()
+
+    def _save(self) -> None:
+        if self.processes.leads and self.position.step:
+            save_checkpoint(self.learner, self.position, self.fingerprint, self.folder.checkpoint)
+            save_model(self.learner.result, self.folder.weights)
+        self.saved_at = time.monotonic()
+
+    def _is_due(self, every: int | None) -> bool:
+        return every is not None and self.position.step > 0 and self.position.step % every == 0
+
+    def _step(self, streams: Sequence[Iterator[list[Batch]]]) -> dict[str, float]:
+        step, losses = self.position.step + 1, dict[str, float]()
+        try:
+            batches = [next(stream) for stream in streams]
+        except InputError:  # A file beyond the cache is bad. No update has begun, so lose nothing.
+            self._save()
+            raise
+        for update, parts in zip(self.updates, batches, strict=True):
+            try:
+                losses |= self.learner.update(parts, update.losses)
+            except NotFiniteError:
+                files = name_some([sample.image for sample in update.batches.order(step)], most=64)
+                raise FastsodError(
+                    f"the loss or its gradient is not finite at step {step}, on {files}; "
+                    "check those files, or lower --learning-rate"
+                ) from None
+        self.learner.average(step)
+        return losses
+
+    def _steps(self, journal: Journal | None) -> Generator[None, None, None]:
+        """Take the remaining steps, pausing before each, where the state can be saved."""
+        start = time.monotonic() - self.position.seconds
+        streams = [update.batches.stream(self.position.step + 1) for update in self.updates]
+        done = min(1, share_done(self.config, self.position))
+        bar = progress_bar("Training", 1, bar_format=BAR_FORMAT, initial=done)
+        with bar, stop_requests() as received:
+            while not is_finished(self.config, self.position):
+                yield
+                middle = share_done(self.config, self.position, steps_ahead=0.5)
+                rate = schedule(self.learner.optimiser, self.config, middle)
+                losses = self._step(streams)
+                # All processes must stop together, so they go by the leader's clock.
+                own = [self.processes.leads * (time.monotonic() - start), len(received)]
+                seconds, stops = self.processes.total(torch.tensor(own, dtype=torch.float64))
+                self.position = Position(self.position.step + 1, float(seconds))
+                if journal is not None:
+                    journal.add_step(self.position, rate, losses)
+                bar.set_postfix({"step": self.position.step, **losses}, refresh=False)
+                bar.update(min(1, share_done(self.config, self.position)) - bar.n)
+                if stops:
+                    self._save()
+                    self.processes.wait()  # torchrun ends the others when one process leaves.
+                    raise StoppedError(f"Stopped and saved at step {self.position.step}", received)
+
+    def run(self, report: Callable[[str], None]) -> dict[str, SaliencyMetrics]:
+        """Train until a limit of the config is reached. Returns the last validation's results."""
+        journal = None
+        if self.processes.leads:
+            journal = Journal(self.folder, self.position.step)
+            self.folder.scores.unlink(missing_ok=True)
+        monitor = Monitor(
+            self.learner, self.sources, self.folder, journal, print_above_bars(report)
         )
-    optimiser.step()
-    return dict(zip(terms, values, strict=False))
-
-
-def fit(model: Network, batches: Iterable[Batch], config: TrainConfig, placement: Placement) -> int:
-    """Train until a limit of `config` is reached, logging and saving in its run folder.
-
-    Returns the number of steps taken.
-    """
-    optimiser = create_optimiser(model.train(), config.learning_rate, bool(config.pretrained))
-    bar_format = "{l_bar}{bar}| {elapsed}<{remaining}{postfix}"
-    start = last_save = time.monotonic()
-    seconds = step_seconds = 0.0
-    with (
-        (config.out / LOG_NAME).open("w", newline="", buffering=1) as file,
-        progress_bar("Training", 1, bar_format=bar_format) as bar,
-    ):
-        log = csv.DictWriter(file, ["step", "seconds", *LOSS_NAMES])
-        log.writeheader()
-        for step, batch in enumerate(batches, start=1):
-            schedule(optimiser, _share_done(config, step - 0.5, seconds + step_seconds / 2))
-            losses = _step(model, optimiser, batch, placement, step)
-            seconds = time.monotonic() - start
-            step_seconds = seconds / step
-            log.writerow({"step": step, "seconds": round(seconds, 2), **losses})
-            bar.set_postfix({"step": step, **losses}, refresh=False)
-            bar.update(min(1, _share_done(config, step, seconds)) - bar.n)
-            # The time limit is a ceiling: stop if one more step would pass it.
-            if _share_done(config, step, seconds + step_seconds) >= 1:
-                break
-            if time.monotonic() - last_save > SECONDS_BETWEEN_SAVES:
-                save_model(model, config.out / WEIGHTS_NAME)
-                last_save = time.monotonic()
-    save_model(model.eval(), config.out / WEIGHTS_NAME)
-    return step
+        with closing(self._steps(journal)) as pauses:
+            for _ in pauses:
+                is_overdue = time.monotonic() - self.saved_at > SECONDS_BETWEEN_SAVES
+                validates = self._is_due(self.config.val_every)
+                if validates or is_overdue or self._is_due(self.config.save_every):
+                    self._save()
+                if validates:
+                    monitor.validate(self.position.step)
+        self._save()
+        return monitor.validate(self.position.step)

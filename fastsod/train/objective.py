@@ -1,32 +1,44 @@
 """The losses that a batch's labels allow."""
 
-from torch import Tensor
+from collections.abc import Collection
+from typing import Literal, get_args
+
+import torch
+from torch import Tensor, nn
 
 from fastsod.data.batches import Batch
 from fastsod.models import Network
 from fastsod.models.losses import normalised_l2_loss, saliency_loss, shrink_to
 from fastsod.ops import depth_ranking_loss
+from fastsod.train.config import LossName
 
-LOSS_NAMES = ("saliency", "ranking", "depth_l2")
+LOSS_NAMES: tuple[str, ...] = get_args(LossName)
 
 
-def batch_losses(model: Network, batch: Batch) -> tuple[Tensor, dict[str, Tensor]]:
-    """The total to minimise, and its terms. A term counts by the share of images that it covers."""
-    if model.reads_depth:
-        assert batch.mask is not None
-        loss = saliency_loss(model(batch.image, batch.depth).saliency, batch.mask)
-        return loss, {"saliency": loss}
+class Objective(nn.Module):
+    """A network with its losses, so that DDP can see which weights an update leaves alone."""
 
-    outputs = model(batch.image, saliency_count=0 if batch.mask is None else len(batch.mask))
-    terms: dict[str, Tensor] = {}
-    total = batch.image.new_zeros(())
-    if batch.mask is not None:
-        terms["saliency"] = saliency_loss(outputs.saliency, batch.mask)
-        total = total + terms["saliency"] * len(batch.mask)
-    if batch.depth is not None and batch.valid is not None:
-        depths = [level[-len(batch.depth) :] for level in outputs.depth]
-        target, valid = shrink_to(batch.depth, depths[0]), shrink_to(batch.valid, depths[0])
-        terms["ranking"] = depth_ranking_loss(depths[0], target, valid=valid)
-        terms["depth_l2"] = normalised_l2_loss(depths, batch.depth, batch.valid)
-        total = total + (terms["ranking"] + terms["depth_l2"]) * len(batch.depth)
-    return total / len(batch.image), terms
+    def __init__(self, model: Network, trim: Literal["all", "unequal"]) -> None:
+        super().__init__()
+        self.model, self.trim = model, trim
+
+    def forward(self, batch: Batch, names: Collection[str]) -> Tensor:
+        """Each of `LOSS_NAMES` summed over the images that it covers; zero if not in `names`."""
+        mask_count = 0 if batch.mask is None else len(batch.mask)
+        if self.model.reads_depth:
+            outputs = self.model(batch.image, batch.depth)
+        else:
+            outputs = self.model(batch.image, saliency_count=mask_count)
+        sums = dict.fromkeys(LOSS_NAMES, batch.image.new_zeros(()))
+        if "saliency" in names and batch.mask is not None:
+            sums["saliency"] = saliency_loss(outputs.saliency, batch.mask) * mask_count
+        if batch.depth is not None and batch.valid is not None:
+            count = len(batch.depth)
+            depths = [level[len(level) - count :] for level in outputs.depth]
+            if "ranking" in names:
+                target, valid = shrink_to(batch.depth, depths[0]), shrink_to(batch.valid, depths[0])
+                loss = depth_ranking_loss(depths[0], target, valid=valid, trim=self.trim)
+                sums["ranking"] = loss * count
+            if "depth_l2" in names:
+                sums["depth_l2"] = normalised_l2_loss(depths, batch.depth, batch.valid) * count
+        return torch.stack(list(sums.values()))

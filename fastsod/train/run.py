@@ -1,101 +1,121 @@
-"""A training run from start to finish: its data, its folder and its final scores."""
+"""One stage of training, from its settings to its final scores."""
 
-import shutil
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from dataclasses import asdict, replace
-from pathlib import Path
 
 import torch
 
-import fastsod
-from fastsod.data.batches import Batches
-from fastsod.data.dataset import Dataset, open_dataset
 from fastsod.data.demo import write_demo
-from fastsod.device import Placement
+from fastsod.data.store import check_decoding
 from fastsod.errors import InputError
 from fastsod.files import write_json
-from fastsod.inference import Predictor
-from fastsod.inference.validation import score_dataset
 from fastsod.metrics import format_scores
-from fastsod.models.presets import ARCHITECTURES, build_model, preset_config
+from fastsod.models import Network, Outputs, load_model
+from fastsod.models.network import ModelConfig
+from fastsod.models.presets import at_size, build_model, preset_config
+from fastsod.models.weights import read_config
 from fastsod.ops.dispatch import describe_backend
+from fastsod.train.checkpoint import Position, restore_checkpoint
 from fastsod.train.config import DEMO, TrainConfig
-from fastsod.train.loop import fit
+from fastsod.train.folder import RunFolder
+from fastsod.train.learner import Learner
+from fastsod.train.loop import Loop
+from fastsod.train.processes import Processes
+from fastsod.train.sources import open_sources
+from fastsod.train.updates import OUTPUT_TAUGHT, plan_updates
+
+DEFAULT_MODEL = "dmsf-lite"
 
 
-@contextmanager
-def _new_run_folder(folder: Path) -> Iterator[None]:
-    """Claim an empty folder. If set-up fails, empty it again so that a retry can have it."""
-    if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
+def choose_architecture(config: TrainConfig) -> ModelConfig:
+    """The named model's, or that of the weights to start from."""
+    if config.init is None:
+        return preset_config(config.model or DEFAULT_MODEL, config.backbone, config.image_size)
+    stored = read_config(config.init)
+    asked = replace(stored, backbone=config.backbone or stored.backbone)
+    if config.model is not None:
+        imported = {key: getattr(stored, key) for key in ("align_corners", "per_image_statistics")}
+        asked = replace(preset_config(config.model, asked.backbone, stored.image_size), **imported)
+    if asked != stored:
         raise InputError(
-            f"{folder} already exists and is not an empty folder; choose another --out"
+            f"{config.init} holds another network than {config.model or 'one'} on "
+            f"{asked.backbone}; --init brings its own, so leave out --model and --backbone"
         )
-    folder.mkdir(parents=True, exist_ok=True)
-    try:
-        yield
-    except BaseException:
-        shutil.rmtree(folder / DEMO, ignore_errors=True)
-        raise
+    return at_size(stored, config.image_size or stored.image_size)
 
 
-def _open_datasets(config: TrainConfig, reads_depth: bool) -> tuple[list[Dataset], list[Dataset]]:
-    """The training sets and the validation sets."""
-    data, val = ([Path(name) for name in names] for names in (config.data, config.val))
-    polarities = list(config.polarities())
-    if DEMO in config.data:
-        data[config.data.index(DEMO)], test = write_demo(config.out / DEMO)
-        val.append(test)
-        polarities.append("auto")
-    datasets = []
-    for index, (folder, near) in enumerate(zip([*data, *val], polarities, strict=True)):
-        is_training = index < len(data)
-        dataset = open_dataset(folder, near, with_depth=reads_depth or is_training)
-        if reads_depth and not (dataset.has_masks and dataset.has_depth):
-            raise InputError(f"{config.model} needs both masks and depth, but {folder} lacks one")
-        if not is_training and not dataset.has_masks:
-            raise InputError(f"--val {folder} has no masks to score against")
-        datasets.append(dataset)
-    return datasets[: len(data)], datasets[len(data) :]
+def _starting_model(
+    config: TrainConfig, architecture: ModelConfig, folder: RunFolder, resumes: bool
+) -> tuple[Network, str]:
+    if resumes:
+        return load_model(folder.checkpoint), str(folder.checkpoint)
+    if config.init is not None:
+        return load_model(config.init, architecture), config.init
+    torch.manual_seed(config.seed)
+    model = build_model(architecture, bool(config.pretrained))
+    model.untrained_outputs = set(Outputs._fields if architecture.estimates_depth else ["saliency"])
+    return model, "ImageNet weights" if config.pretrained else "scratch"
 
 
-def train(config: TrainConfig, report: Callable[[str], None] = print) -> None:
-    """Train a network into the run folder `config.out`, and score it on the validation sets."""
-    config = config.with_defaults()
-    placement = Placement.choose(config.device, config.precision)
+def prepare_run(
+    config: TrainConfig,
+    folder: RunFolder,
+    resumes: bool,
+    processes: Processes,
+    report: Callable[[str], None],
+) -> Loop:
+    """Check and load everything. Nothing is written but the demo's scenes."""
+    placement = processes.place(config.device, config.precision)
     kernels = describe_backend(placement.device)
-    architecture = preset_config(config.model, config.backbone, config.image_size)
-    with _new_run_folder(config.out):
-        data, val = _open_datasets(config, ARCHITECTURES[architecture.architecture].reads_depth)
-        for dataset in (*data, *(dataset for dataset in val if dataset.has_depth)):
-            report(dataset.describe())
-        if not any(dataset.has_masks for dataset in data):
-            report("No dataset has masks, so only depth is learnt and saliency maps will be noise.")
-        torch.manual_seed(config.seed)
-        torch.backends.cudnn.benchmark = True  # Every step has the same shapes.
-        model = build_model(architecture, bool(config.pretrained)).to(placement.device)
-        samples = [sample for dataset in data for sample in dataset.samples]
-        side, device = architecture.image_size, placement.device
-        batches = Batches(samples, config.batch_size, side, model.resampling, config.seed, device)
+    architecture = read_config(folder.checkpoint) if resumes else choose_architecture(config)
+    if DEMO in config.data and not resumes:
+        if processes.leads:
+            write_demo(folder.demo)
+        processes.wait()
+    sources = open_sources(config, architecture.reads_depth, folder.path)
+    for purpose, datasets in (("Training on", sources.data), ("Validating on", sources.val)):
+        for dataset in datasets:
+            report(f"{purpose} {dataset.describe()}")
 
+    model, origin = _starting_model(config, architecture, folder, resumes)
+    updates = plan_updates(sources.samples(), model, config, placement.device, processes)
+    model.untrained_outputs -= {OUTPUT_TAUGHT[name] for item in updates for name in item.losses}
+    if "saliency" in model.untrained_outputs:
+        if sources.val:
+            raise InputError("without masks to learn from, there is no saliency for --val to score")
+        report("No dataset has masks, so these weights will estimate depth but not saliency.")
+    val_samples = [sample for dataset in sources.val for sample in dataset.samples]
+    check_decoding(val_samples[processes.rank :: processes.count])
+
+    order = updates[-1].batches.order
     config = replace(
-        config.with_default_length(len(samples)),
+        config.fitted_to(len(order.masked) + len(order.depth_only), len(val_samples)),
+        model=config.model or (None if config.init else DEFAULT_MODEL),
         backbone=architecture.backbone,
-        image_size=side,
-        device=str(device),
+        image_size=architecture.image_size,
+        device=placement.device.type if config.device == "auto" else config.device,
         precision=placement.precision,
     )
-    versions = {"fastsod": fastsod.__version__, "torch": torch.__version__}
-    write_json(config.out / "config.json", asdict(config) | {"versions": versions})
-    start = "ImageNet weights" if config.pretrained else "scratch"
-    report(f"{config.model} on {config.backbone} from {start}, {side}×{side}")
-    report(f"Training on {device} in {placement.precision} with {kernels}")
-    steps = fit(model, batches, config, placement)
-    report(f"Trained for {steps} steps; the run is in {config.out}")
+    torch.backends.cudnn.benchmark = True  # Every step has the same shapes.
+    learner, position = Learner(model, config, placement, processes), Position()
+    if resumes:
+        position = restore_checkpoint(learner, sources.fingerprint(), folder.checkpoint)
+        origin = f"step {position.step} of {origin}"
+    side, name = architecture.image_size, config.model or architecture.architecture
+    report(f"{name} on {config.backbone} from {origin}, {side}×{side}")
+    where = f"{processes.count} processes" if processes.count > 1 else placement.device
+    report(f"Batches of {config.batch_size} on {where} in {placement.precision} with {kernels}")
+    return Loop(learner, updates, sources, folder, position)
 
-    scores = {}
-    for dataset in val:
-        metrics = score_dataset(Predictor(config.out, device, placement.precision), dataset)
-        scores[str(dataset.folder)] = metrics.compute()
-        write_json(config.out / "scores.json", scores)
-        report(f"\n{dataset.folder}\n{format_scores(metrics)}")
+
+def finish_run(loop: Loop, report: Callable[[str], None]) -> None:
+    """Train to the end, and leave the scores of the last weights."""
+    if loop.processes.leads:
+        loop.folder.write_settings(asdict(loop.config))
+    results = loop.run(report)
+    report(f"Trained for {loop.position.step} steps; the run is in {loop.folder.path}")
+    if results and loop.processes.leads:
+        write_json(loop.folder.scores, {name: item.compute() for name, item in results.items()})
+    for name, metrics in results.items():
+        report(f"\n{name}\n{format_scores(metrics)}")
+    loop.processes.wait()

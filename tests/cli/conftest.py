@@ -5,15 +5,16 @@ from click.testing import CliRunner
 
 from fastsod.cli import main
 from fastsod.data.demo import write_scenes
+from tests.runs import BRIEF
 
 
 @pytest.fixture(scope="session")
 def command():
     """Run `fastsod`, expecting success, or with `fails` that message and no traceback."""
 
-    def run(*arguments, fails=None):
+    def run(*arguments, fails=None, status=1):
         result = CliRunner().invoke(main, list(map(str, arguments)), catch_exceptions=False)
-        assert result.exit_code == (0 if fails is None else 1), result.output
+        assert result.exit_code == (0 if fails is None else status), result.output
         assert (fails or "") in result.output
         return result.output
 
@@ -34,16 +35,7 @@ def scenes(tmp_path_factory):
 @pytest.fixture(scope="session")
 def train_briefly(command):
     def run(*arguments, **expectations):
-        brief = [
-            "--no-pretrained",
-            "--backbone",
-            "lcnet_035",
-            "--image-size",
-            64,
-            "--batch-size",
-            2,
-        ]
-        return command("train", *brief, "--steps", 3, *arguments, **expectations)
+        return command("train", *BRIEF, *arguments, **expectations)
 
     return run
 

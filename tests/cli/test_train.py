@@ -1,4 +1,3 @@
-import csv
 import json
 import subprocess
 import sys
@@ -7,10 +6,7 @@ import pytest
 import torch
 
 from fastsod.train import objective
-
-
-def log_rows(run):
-    return list(csv.DictReader((run / "log.csv").read_text().splitlines()))
+from tests.runs import log_rows
 
 
 def test_the_demo_learns_to_segment_unseen_scenes(command, tmp_path, monkeypatch):
@@ -82,7 +78,7 @@ def test_a_non_finite_loss_stops_the_run_before_it_is_saved(
         (["--data", "nowhere"], "nowhere is not a folder"),
         (["--data", "masks", "--model", "wgi"], "wgi needs both masks and depth"),
         (["--data", "both", "--val", "depth"], "has no masks to score against"),
-        (["--data", "both", "--steps", "0"], "--steps must be positive"),
+        (["--data", "both", "--steps", "0"], "steps must be positive"),
         (["--data", "both", "--device", "tpu"], "unknown device 'tpu'"),
         (["--data", "both", "--image-size", "8"], "image size must be 64 to"),
         (["--data", "masks", "--data", "depth", "--batch-size", "1"], "--batch-size of 2"),

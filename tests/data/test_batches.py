@@ -1,4 +1,5 @@
 import itertools
+import math
 from dataclasses import replace
 
 import numpy as np
@@ -6,21 +7,27 @@ import pytest
 import torch
 from PIL import Image
 
-import fastsod
-from fastsod.data import batches
-from fastsod.data.dataset import open_dataset
+from fastsod.data import images
+from fastsod.data.augment import Augmentation, sampling_grid
+from fastsod.data.batches import Batches
 from fastsod.data.demo import write_scenes
+from fastsod.data.order import SampleOrder
+from fastsod.data.store import Store, decode
+from tests.datasets import open_one
+
+AUGMENTATION = Augmentation(zoom=1.2, rotation=10, mirror=True)
 
 
 @pytest.fixture
 def samples(tmp_path):
     write_scenes(tmp_path, 12, seed=0)
-    return open_dataset(tmp_path).samples
+    return open_one(tmp_path).samples
 
 
-def take(samples, count, seed=0):
-    stream = batches.Batches(samples, 5, 64, "bilinear", seed, torch.device("cpu"))
-    return list(itertools.islice(stream, count))
+def take(samples, count, seed=0, cache=math.inf, **dealing):
+    order, store = SampleOrder(samples, 5, [seed]), Store(samples, 77, "bilinear", cache)
+    batches = Batches(order, store, AUGMENTATION, 64, torch.device("cpu"), **dealing)
+    return [part for parts in itertools.islice(batches.stream(1), count) for part in parts]
 
 
 def test_labels_stay_on_their_own_pixels_in_mixed_batches(samples):
@@ -33,7 +40,6 @@ def test_labels_stay_on_their_own_pixels_in_mixed_batches(samples):
     )
     for batch in take(mixed, 4):
         assert len(batch.mask) == 4
-        assert len(batch.depth) == sum(sample.depth is not None for sample in batch.samples)
         torch.testing.assert_close(batch.mask, batch.image[:4, :1])
         torch.testing.assert_close(
             batch.depth, batch.image[-len(batch.depth) :, :1], atol=0.005, rtol=0
@@ -41,21 +47,33 @@ def test_labels_stay_on_their_own_pixels_in_mixed_batches(samples):
         assert batch.valid.all()
 
 
-def test_a_depth_array_lying_on_its_side_is_refused(samples, tmp_path):
-    Image.new("RGB", (6, 4)).save(photo := tmp_path / "a.png")
-    np.save(depth := tmp_path / "a.npy", np.ones((6, 4)))
-    with pytest.raises(fastsod.InputError, match=r"a\.npy is 4×6 but .* is 6×4"):
-        take([replace(samples[0], image=photo, mask=None, depth=depth)], 1)
+def test_holes_follow_the_augmentation(samples, tmp_path):
+    np.save(holed := tmp_path / "a.npy", images.read_mask(samples[0].mask).astype(float))
+    (batch,) = take([replace(samples[0], depth=holed)], 1)
+    assert set(batch.valid[batch.mask > 0.99].tolist()) == {True}
+    assert set(batch.valid[batch.mask < 0.01].tolist()) == {False}
 
 
 def test_every_sample_comes_once_an_epoch(samples):
-    order = [sample for batch in take(samples, 5) for sample in batch.samples]
+    order = [sample for step in range(1, 6) for sample in SampleOrder(samples, 5, [0])(step)]
     assert set(order[:12]) == set(order[12:24]) == set(samples)
     assert order[:12] != order[12:24]
 
 
-def test_batches_depend_on_the_seed_and_not_on_the_cache(samples, monkeypatch):
-    cached = take(samples, 2)[1].image
-    monkeypatch.setattr(batches, "CACHE_BYTES", 0)
-    assert torch.equal(take(samples, 2)[1].image, cached)
-    assert not torch.equal(take(samples, 2, seed=1)[1].image, cached)
+def test_batches_depend_on_the_seed_and_not_on_the_cache_or_the_dealing(samples):
+    whole = take(samples, 1)[0].image
+    assert torch.equal(take(samples, 1, cache=0)[0].image, whole)
+    assert torch.equal(take(samples, 1, parts=[1], part_count=2)[0].image, whole[1::2])
+    assert not torch.equal(take(samples, 1, seed=1)[0].image, whole)
+
+
+def test_the_grid_is_torchs():
+    views = torch.from_numpy(AUGMENTATION.random_views(3, np.random.default_rng(0)))
+    expected = torch.nn.functional.affine_grid(views, [3, 1, 9, 9], align_corners=False)
+    torch.testing.assert_close(sampling_grid(views, 9), expected)
+
+
+@pytest.mark.parametrize("resampling", images.RESAMPLING)
+def test_training_and_prediction_resize_alike(samples, resampling):
+    expected = images.resize(np.asarray(Image.open(samples[0].image)), 50, resampling)
+    np.testing.assert_allclose(decode(samples[0], 50, resampling).colour[..., :3], expected, atol=1)

@@ -4,9 +4,9 @@ from PIL import Image
 from scipy.io import savemat
 
 import fastsod
-from fastsod.data.dataset import open_dataset
 from fastsod.data.demo import write_scenes
 from fastsod.data.depth import DepthReader
+from tests.datasets import open_one
 from tests.real_data import real_data
 
 MILLIMETRES = np.uint16([[0, 1000, 1001, 5000]] * 3)
@@ -48,7 +48,7 @@ def test_either_polarity_gives_the_same_depth(with_masks, tmp_path):
             (tmp_path / name / "masks").rename(tmp_path / name / "unused")
     for path in (tmp_path / "dark" / "depth").iterdir():
         Image.fromarray(255 - np.asarray(Image.open(path))).save(path)
-    bright, dark = (open_dataset(tmp_path / name) for name in ("bright", "dark"))
+    bright, dark = (open_one(tmp_path / name) for name in ("bright", "dark"))
     assert "near is bright" in bright.describe()
     assert "near is dark" in dark.describe()
     np.testing.assert_array_equal(bright.samples[0].read_depth(), dark.samples[0].read_depth())
@@ -84,4 +84,4 @@ def test_colour_mapped_depth_is_refused(tmp_path):
     ],
 )
 def test_real_folders(name, reading):
-    assert reading in open_dataset(real_data(name)).describe()
+    assert reading in open_one(real_data(name)).describe()

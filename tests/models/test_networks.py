@@ -24,7 +24,8 @@ def inputs_for(model, batch, height, width):
 
 
 @pytest.mark.parametrize(
-    ("name", "count"), [("dmsf", 36_753_980), ("wgi", 61_642_076), ("dmra", 59_654_172)]
+    ("name", "count"),
+    [("dmsf", 36_753_980), ("wgi-late", 60_608_732), ("wgi", 61_642_076), ("dmra", 59_654_172)],
 )
 def test_parameter_counts(name, count):
     assert sum(parameter.numel() for parameter in untrained(name).parameters()) == count

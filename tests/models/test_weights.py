@@ -56,7 +56,7 @@ def test_a_failed_save_leaves_the_earlier_file(model, tmp_path, monkeypatch):
         (b"", "not a fastsod weight file"),
         (safetensors.torch.save({"x": torch.zeros(1)}), "not a fastsod weight file"),
         (
-            safetensors.torch.save({"x": torch.zeros(1)}, {"fastsod": json.dumps({"format": 2})}),
+            safetensors.torch.save({"x": torch.zeros(1)}, {"fastsod": json.dumps({"format": 3})}),
             "upgrade",
         ),
     ],

@@ -1,0 +1,85 @@
+"""Training samples decoded and squeezed to one size, and kept in memory while they fit."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch.nn import functional as F
+
+from fastsod.data import images
+from fastsod.data.dataset import Sample
+from fastsod.errors import noting, raise_problems
+from fastsod.progress import progress
+from fastsod.threads import map_in_threads
+
+
+class Decoded(NamedTuple):
+    colour: NDArray[np.uint8]  # (S, S, 4): RGB, then the mask if there is one
+    nearness: NDArray[np.float32] | None  # (S, S)
+    valid: NDArray[np.bool_] | None  # (S, S), only if the depth has holes
+
+
+def _squeezed(values: NDArray[Any], side: int, resampling: str) -> NDArray[Any]:
+    """`images.resize` for (H, W, C). Torch's bilinear filter is Pillow's, but vectorised."""
+    if resampling != "bilinear":
+        planes = [images.resize(plane, side, resampling) for plane in np.moveaxis(values, 2, 0)]
+        return np.stack(planes, axis=2)
+    maps = torch.from_numpy(values)[None].permute(0, 3, 1, 2)
+    small = F.interpolate(maps, (side, side), mode="bilinear", antialias=True)
+    return small[0].permute(1, 2, 0).numpy()
+
+
+def decode(sample: Sample, side: int, resampling: str) -> Decoded:
+    def squeezed(plane: NDArray[Any]) -> NDArray[Any]:
+        return _squeezed(plane[..., None], side, resampling)[..., 0]
+
+    photo = images.open_photo(sample.image, least_side=side)
+    pixels = np.frombuffer(bytearray(photo.tobytes("raw", "RGBX")), np.uint8)
+    colour = pixels.reshape(photo.height, photo.width, 4)
+    mask = None if sample.mask is None else images.read_mask(sample.mask) * np.uint8(255)
+    if mask is not None and mask.shape == colour.shape[:2]:
+        colour[..., 3], mask = mask, None  # A fourth channel is resized for free.
+    colour = _squeezed(colour, side, resampling)
+    if mask is not None:
+        colour[..., 3] = squeezed(mask)
+    if (depth := sample.read_depth()) is None:
+        return Decoded(colour, None, None)
+    valid = None if depth.valid.all() else squeezed(depth.valid * np.uint8(255)) > 127
+    return Decoded(colour, squeezed(depth.nearness), valid)
+
+
+def _decode_all(samples: Sequence[Sample], side: int, resampling: str) -> list[Decoded]:
+    problems: list[str] = []
+
+    def attempt(sample: Sample) -> Decoded | None:
+        with noting(problems):
+            return decode(sample, side, resampling)
+        return None
+
+    decoded = list(
+        filter(None, progress(map_in_threads(attempt, samples), "Reading", len(samples)))
+    )
+    raise_problems(sorted(set(problems)))
+    return decoded
+
+
+def check_decoding(samples: Sequence[Sample]) -> None:
+    """Raise now for the files that would fail later, although their headers are sound."""
+    _decode_all(samples, side=8, resampling="bilinear")
+
+
+class Store:
+    """Decodes as many samples as fit `most_bytes` now, and the others whenever they are wanted."""
+
+    def __init__(
+        self, samples: Sequence[Sample], side: int, resampling: str, most_bytes: float
+    ) -> None:
+        self.side, self.resampling = side, resampling
+        sizes = np.cumsum([(4 if sample.depth is None else 9) * side**2 for sample in samples])
+        kept = samples[: int(np.searchsorted(sizes, most_bytes, side="right"))]
+        self.kept = dict(zip(kept, _decode_all(kept, side, resampling), strict=True))
+
+    def __getitem__(self, sample: Sample) -> Decoded:
+        return self.kept.get(sample) or decode(sample, self.side, self.resampling)

@@ -1,0 +1,18 @@
+"""Opening datasets as the commands do."""
+
+from fastsod.data.dataset import open_dataset
+from fastsod.data.layout import LayoutFinder
+from fastsod.errors import raise_problems
+
+
+def open_all(path, depth_near="auto", purpose="train"):
+    problems = []
+    layouts = LayoutFinder(purpose)(path, problems)
+    datasets = [open_dataset(layout, depth_near, problems) for layout in layouts]
+    raise_problems(problems)
+    return datasets
+
+
+def open_one(path, depth_near="auto"):
+    (dataset,) = open_all(path, depth_near)
+    return dataset
