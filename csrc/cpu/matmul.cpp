@@ -13,7 +13,8 @@ namespace {
 // Two multiply-add units with a latency of four need eight independent sums.
 constexpr int kNarrowTileRows = 8;
 // A sum's rounding error grows with its length, so a longer inner axis is added up in stretches.
-constexpr int64_t kMostSteps = 256;
+// The portable build may lack fused multiply-adds, and then rounds twice a step.
+constexpr int64_t kMostSteps = kLanes > 4 ? 256 : 128;
 static_assert(kMostSteps <= Lookahead::kMostTaken * Lookahead::kStepsPerLine);
 // The part of a right factor that every left tile passes over should stay in the L2 cache.
 constexpr int64_t kBlockColumns = 32 * kLanes;

@@ -1,5 +1,6 @@
 """Encoders: five feature maps from an image, finest first."""
 
+import logging
 from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
@@ -43,6 +44,8 @@ def _create_with_timm(name: str, pretrained: bool, **options: Any) -> Any:
 
     if not timm.is_model(name):
         raise InputError(f"timm has no backbone {name!r}; see timm.list_models()")
+    # It would warn that the classifier's weights go unused.
+    logging.getLogger("timm.models._builder").setLevel(logging.ERROR)
     try:
         return timm.create_model(name, pretrained=pretrained, **options)
     except Exception as error:  # timm and the hub share no base class for theirs.

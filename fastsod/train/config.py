@@ -49,6 +49,8 @@ def _as_type(name: str, value: Any, kind: Any) -> Any:
     value = fspath(value) if isinstance(value, PathLike) else value
     if type(value) is not kind and not (kind is float and type(value) is int):
         raise InputError(f"{name} must be {_KINDS[kind]}, not {value!r}")
+    if value == "":
+        raise InputError(f"{name} is empty")
     for rule, (holds, names) in _LIMITS.items():
         if name in names.split() and not holds(value):
             raise InputError(f"{name} must {rule}, not {value}")

@@ -101,7 +101,7 @@ def prepare_run(
     if resumes:
         position = restore_checkpoint(learner, sources.fingerprint(), folder.checkpoint)
         origin = f"step {position.step} of {origin}"
-    side, name = architecture.image_size, config.model or architecture.architecture
+    side, name = architecture.image_size, config.model or "The network"
     report(f"{name} on {config.backbone} from {origin}, {side}×{side}")
     where = f"{processes.count} processes" if processes.count > 1 else placement.device
     report(f"Batches of {config.batch_size} on {where} in {placement.precision} with {kernels}")

@@ -85,6 +85,7 @@ def test_a_runs_config_repeats_it(command, rgb_run, tmp_path):
         ("[[stages]]\nstep = 3", "no setting 'step'"),
         ("[optimiser]\nrate = 3", "optimiser must be one of adamw, sgd"),
         ('mirror = "no"', "mirror must be true or false"),
+        ('model = ""', "model is empty"),
         ("momentum = nan", "momentum must lie in"),
         ("seed = ", "mine.toml"),
         ('base = "mine.toml"', "its own base"),
