@@ -41,6 +41,8 @@ def json_text(content: object) -> str:
     return json.dumps(content, indent=2, default=str) + "\n"
 
 
-def write_json(path: Path, content: object) -> None:
+def write_text(path: Path, text: str) -> None:
+    """In place, so that `path` may be a link, a pipe or /dev/stdout."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    path.write_text(json_text(content))
+    with _blaming(path):
+        path.write_bytes(text.encode())

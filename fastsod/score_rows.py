@@ -4,7 +4,7 @@ It stands outside `fastsod.ops` because scoring arrays must not import torch.
 """
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,12 +12,27 @@ from numpy.typing import NDArray
 from fastsod.errors import InputError
 from fastsod.extensions import cpu_extension
 
-# The order of `Column` in csrc/common/metrics.h. Curves run from threshold 255 down to 0.
-SCALARS = ("mae", "s", "adp_f", "adp_e", "weighted_f", "is_empty")
-CURVES = ("precision", "recall", "f", "e")
-LEVELS = 256
+# The orders of `Decided`, `Confusion` and `Column` in csrc/common/metrics.h.
+CURVES = (
+    *("precision", "recall", "f", "e", "iou", "dice"),
+    *("specificity", "fpr", "ber", "accuracy", "kappa"),
+)
+CONFUSION = ("hits", "false_alarms", "foreground", "pixels")  # under the binary rule
+SCALARS = (
+    *("mae", "s", "weighted_f", "is_empty", "one", *CONFUSION),
+    *(f"{rule}_{name}" for rule in ("adp", "bin") for name in CURVES),
+)
+LEVELS = 256  # Curves run from threshold 255 down to 0.
 COLUMNS = len(SCALARS) + len(CURVES) * LEVELS
 MOST_PIXELS = 2**31 - 1
+
+
+class Protocol(NamedTuple):
+    """As in csrc/common/metrics.h."""
+
+    weighted_f: bool = True
+    normalise: bool = True
+    matlab: bool = False
 
 
 def check_pixel_count(shape: Sequence[int]) -> None:
@@ -31,7 +46,7 @@ def check_pixel_count(shape: Sequence[int]) -> None:
 def score_arrays(
     preds: Sequence[NDArray[Any]],
     masks: Sequence[NDArray[Any]],
-    weighted_f: bool,
+    protocol: Protocol,
     backend: str,
     threads: int,
 ) -> NDArray[np.float64]:
@@ -41,5 +56,12 @@ def score_arrays(
     ]
     images = [(pred.ctypes.data, mask.ctypes.data, *mask.shape) for pred, mask in dense]
     rows = np.empty((len(images), COLUMNS))
-    cpu_extension(backend).metrics(images, rows.ctypes.data, weighted_f, threads)
+    cpu_extension(backend).metrics(images, rows.ctypes.data, protocol, threads)
     return rows
+
+
+def score_confusions(counts: NDArray[np.float64]) -> NDArray[np.float64]:
+    """(..., CURVES) for (..., CONFUSION)."""
+    dense, scores = np.ascontiguousarray(counts), np.empty((*counts.shape[:-1], len(CURVES)))
+    cpu_extension().score_confusions(dense.ctypes.data, scores.ctypes.data, dense[..., 0].size)
+    return scores

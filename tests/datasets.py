@@ -3,6 +3,7 @@
 from fastsod.data.dataset import open_dataset
 from fastsod.data.layout import LayoutFinder
 from fastsod.errors import raise_problems
+from fastsod.evaluation import Selection, evaluate
 
 
 def open_all(path, depth_near="auto", purpose="train"):
@@ -16,3 +17,9 @@ def open_all(path, depth_near="auto", purpose="train"):
 def open_one(path, depth_near="auto"):
     (dataset,) = open_all(path, depth_near)
     return dataset
+
+
+def score_folder(maps, masks, split="auto"):
+    (table,) = evaluate(Selection([masks], [maps], split=split))
+    (scores,) = table.scores.values()
+    return scores

@@ -14,19 +14,44 @@ struct ImagePair {
 constexpr int kLevels = 256;
 constexpr double kEpsilon = 0x1p-52;
 
+struct Protocol {
+  int64_t with_weighted_f;  // Without it, that column is NaN.
+  int64_t normalises;       // whether a map is stretched to [0, 1]
+  int64_t is_matlab;        // whether halves, thresholds and ties go as in Fan's MATLAB scripts
+};
+
+// The scores of a yes-or-no decision for every pixel.
+enum Decided : int {
+  kPrecision,
+  kRecall,
+  kF,
+  kE,
+  kIou,
+  kDice,
+  kSpecificity,
+  kFpr,
+  kBer,
+  kAccuracy,
+  kKappa,
+  kDecided,
+};
+
+struct Confusion {
+  double hits, false_alarms, foreground, pixels;
+};
+
 // An image's row of results; fastsod/score_rows.py reads it. Curves run from threshold 255 to 0.
 enum Column : int {
   kMae,
   kS,
-  kAdaptiveF,
-  kAdaptiveE,
   kWeightedF,
   kIsEmpty,
-  kPrecisionCurve,
-  kRecallCurve = kPrecisionCurve + kLevels,
-  kFCurve = kRecallCurve + kLevels,
-  kECurve = kFCurve + kLevels,
-  kColumns = kECurve + kLevels,
+  kOne,
+  kBinaryConfusion,
+  kAdaptive = kBinaryConfusion + sizeof(Confusion) / sizeof(double),
+  kBinary = kAdaptive + kDecided,
+  kCurves = kBinary + kDecided,
+  kColumns = kCurves + kDecided * kLevels,
 };
 
 // Pixels by quadrant (top left, top right, bottom left, bottom right), truth and raw level.
@@ -34,17 +59,19 @@ struct Counts {
   uint32_t of[4][2][kLevels];
 };
 
-// The first row or column past the foreground's centroid, whose halves round to even.
-FASTSOD_SHARED int64_t split_at(uint64_t coordinate_sum, uint64_t foreground) {
+// The first row or column past the foreground's centroid, whose halves round to even, or up.
+FASTSOD_SHARED int64_t split_at(uint64_t coordinate_sum, uint64_t foreground, bool halves_go_up) {
   if (foreground == 0) return 0;
   const uint64_t whole = coordinate_sum / foreground, twice_rest = coordinate_sum % foreground * 2;
-  return whole + (twice_rest > foreground || (twice_rest == foreground && whole % 2)) + 1;
+  const bool is_half = twice_rest == foreground;
+  return whole + (twice_rest > foreground || (is_half && (halves_go_up || whole % 2))) + 1;
 }
 
 struct Summary {
   uint32_t at_least[2][kLevels + 1];  // pixels of each truth at or above a raw level
   double saliency[kLevels];           // a raw level after min-max stretching
   int lowest, highest;
+  int zero, one;  // the raw levels that stand for those
 
   FASTSOD_SHARED double foreground() const { return at_least[1][0]; }
   FASTSOD_SHARED double pixels() const { return foreground() + at_least[0][0]; }
@@ -52,7 +79,7 @@ struct Summary {
     return at_least[truth][level] - at_least[truth][level + 1];
   }
 
-  FASTSOD_SHARED void build(const Counts& counts) {
+  FASTSOD_SHARED void build(const Counts& counts, bool normalises) {
     lowest = highest = -1;
     at_least[0][kLevels] = at_least[1][kLevels] = 0;
     for (int level = kLevels - 1; level >= 0; --level) {
@@ -65,20 +92,18 @@ struct Summary {
       lowest = level;
       highest = greater(highest, level);
     }
+    const bool stretches = normalises && lowest < highest;
+    zero = stretches ? lowest : 0, one = stretches ? highest : 255;
     // These divisions must stay as they are: threshold bins truncate the result, and any other
     // order of operations moves some levels into the neighbouring bin.
-    const double low = lowest / 255., range = highest / 255. - low;
+    const double low = zero / 255., range = one / 255. - low;
     for (int level = 0; level < kLevels; ++level) {
-      saliency[level] = lowest == highest ? level / 255. : (level / 255. - low) / range;
+      saliency[level] = (level / 255. - low) / range;
     }
   }
 };
 
 FASTSOD_SHARED double ratio_or_zero(double a, double b) { return b == 0 ? 0 : a / b; }
-
-struct BinaryScores {
-  double precision, recall, f, e;
-};
 
 FASTSOD_SHARED double alignment(double decision, double truth) {
   const double enhanced =
@@ -86,13 +111,9 @@ FASTSOD_SHARED double alignment(double decision, double truth) {
   return enhanced * enhanced / 4;
 }
 
-// The scores when raw levels from `first_positive` up are called salient.
-FASTSOD_SHARED BinaryScores binary_scores(const Summary& summary, int first_positive) {
-  const double hits = summary.at_least[1][first_positive];
-  const double false_alarms = summary.at_least[0][first_positive];
-  const double positives = hits + false_alarms, n = summary.pixels(), n1 = summary.foreground();
-  const double precision = ratio_or_zero(hits, positives), recall = ratio_or_zero(hits, n1);
-
+FASTSOD_SHARED double e_measure(const Confusion& counts) {
+  const auto [hits, false_alarms, n1, n] = counts;
+  const double positives = hits + false_alarms;
   double aligned = n1 == 0 ? n - positives : positives;
   if (n1 != 0 && n1 != n) {
     const double decided = positives / n, truth = n1 / n;
@@ -101,36 +122,79 @@ FASTSOD_SHARED BinaryScores binary_scores(const Summary& summary, int first_posi
               (n1 - hits) * alignment(-decided, 1 - truth) +
               (n - n1 - false_alarms) * alignment(-decided, -truth);
   }
-  const double f = ratio_or_zero(1.3 * precision * recall, 0.3 * precision + recall);
-  return {precision, recall, f, aligned / (n - 1 + kEpsilon)};
+  return aligned / (n - 1 + kEpsilon);
 }
 
-FASTSOD_SHARED void write_curve_point(const Summary& summary, int point, double* row) {
-  const int threshold = kLevels - 1 - point;
+// Writes the kDecided scores, `stride` apart. E may have counts of its own.
+FASTSOD_SHARED void write_decided(const Confusion& counts, const Confusion& for_e, double* scores,
+                                  int stride) {
+  const auto [hits, false_alarms, n1, n] = counts;
+  const double n0 = n - n1, misses = n1 - hits, rejections = n0 - false_alarms;
+  const double precision = ratio_or_zero(hits, hits + false_alarms);
+  const double recall = ratio_or_zero(hits, n1), specificity = ratio_or_zero(rejections, n0);
+  scores[kPrecision * stride] = precision;
+  scores[kRecall * stride] = recall;
+  scores[kF * stride] = ratio_or_zero(1.3 * precision * recall, 0.3 * precision + recall);
+  scores[kE * stride] = e_measure(for_e);
+  scores[kIou * stride] = ratio_or_zero(hits, n1 + false_alarms);
+  scores[kDice * stride] = ratio_or_zero(2 * hits, n1 + hits + false_alarms);
+  scores[kSpecificity * stride] = specificity;
+  scores[kFpr * stride] = ratio_or_zero(false_alarms, n0);
+  scores[kBer * stride] = 1 - (recall + specificity) / 2;
+  scores[kAccuracy * stride] = (hits + rejections) / n;
+  // Cohen's, multiplied through by n^2, so that nothing cancels when chance agreement is near 1.
+  scores[kKappa * stride] = ratio_or_zero(2 * (hits * rejections - misses * false_alarms),
+                                          (hits + false_alarms) * n0 + (misses + rejections) * n1);
+}
+
+// The counts when raw levels from `first_positive` up are called salient.
+FASTSOD_SHARED Confusion confusion_from(const Summary& summary, int first_positive) {
+  return {double(summary.at_least[1][first_positive]), double(summary.at_least[0][first_positive]),
+          summary.foreground(), summary.pixels()};
+}
+
+// The same, for a rule that holds from some saliency up.
+template <class IsSalient>
+FASTSOD_SHARED Confusion confusion_where(const Summary& summary, IsSalient is_salient) {
   int first_positive = summary.lowest;
   for (int step = kLevels; step > 0; step /= 2) {
     const int level = first_positive + step - 1;
-    if (level <= summary.highest && int(summary.saliency[level] * 255) < threshold) {
-      first_positive += step;
-    }
+    if (level <= summary.highest && !is_salient(summary.saliency[level])) first_positive += step;
   }
-  const BinaryScores scores = binary_scores(summary, first_positive);
-  row[kPrecisionCurve + point] = scores.precision;
-  row[kRecallCurve + point] = scores.recall;
-  row[kFCurve + point] = scores.f;
-  row[kECurve + point] = scores.e;
+  return confusion_from(summary, first_positive);
 }
 
-// The first level at or above twice the mean. In integers, so that exact ties are not left to
-// chance.
-FASTSOD_SHARED int adaptive_level(const Summary& summary) {
-  const bool is_constant = summary.lowest == summary.highest;
-  const int zero = is_constant ? 0 : summary.lowest, one = is_constant ? 255 : summary.highest;
+// A point of MATLAB's 1:-1/255:0, which it counts from both ends.
+FASTSOD_SHARED double matlab_threshold(int point) {
+  // Volatile, or it would be fused with the subtraction and rounded once.
+  const volatile double from_end = lesser(point, 255 - point) * (1. / 255);
+  return point < 128 ? 1 - from_end : from_end;
+}
+
+FASTSOD_SHARED void write_curve_point(const Summary& summary, bool is_matlab, int point,
+                                      double* row) {
+  Confusion counts, for_e;
+  if (is_matlab) {
+    const double threshold = matlab_threshold(point);
+    counts = confusion_where(summary, [=](double p) { return p >= threshold; });
+    for_e = confusion_where(summary, [=](double p) { return p > threshold; });
+  } else {
+    counts = for_e =
+        confusion_where(summary, [=](double p) { return int(p * 255) >= 255 - point; });
+  }
+  write_decided(counts, for_e, row + kCurves + point, kLevels);
+}
+
+// The first level that reaches, or if strict passes, the lesser of twice the mean and 1. In
+// integers, so that exact ties are not left to chance.
+FASTSOD_SHARED int adaptive_level(const Summary& summary, bool is_strict) {
   int64_t total = 0;
   for (int level = summary.lowest; level <= summary.highest; ++level) {
-    total += int64_t(level - zero) * (summary.count(0, level) + summary.count(1, level));
+    total += int64_t(level - summary.zero) * (summary.count(0, level) + summary.count(1, level));
   }
-  return int(lesser<int64_t>(zero + divide_up(2 * total, int64_t(summary.pixels())), one));
+  const int64_t pixels = int64_t(summary.pixels());
+  const int64_t threshold = lesser(2 * total, (summary.one - summary.zero) * pixels);
+  return summary.zero + int(divide_up(threshold + is_strict, pixels));
 }
 
 struct Moments {
@@ -177,11 +241,13 @@ FASTSOD_SHARED double region_term(const Summary& summary, const uint32_t (*quadr
 }
 
 // Every single-valued column but weighted F.
-FASTSOD_SHARED void write_scalars(const Counts& counts, const Summary& summary, double* row) {
+FASTSOD_SHARED void write_scalars(const Counts& counts, const Summary& summary, bool is_matlab,
+                                  double* row) {
   const Moments back = moments(summary, [&](int level) { return summary.count(0, level); });
   const Moments fore = moments(summary, [&](int level) { return summary.count(1, level); });
   row[kMae] = (back.count * back.mean + fore.count * (1 - fore.mean)) / summary.pixels();
   row[kIsEmpty] = fore.count == 0;
+  row[kOne] = 1;
 
   if (fore.count == 0 || back.count == 0) {
     row[kS] = fore.count == 0 ? 1 - back.mean : fore.mean;
@@ -191,9 +257,11 @@ FASTSOD_SHARED void write_scalars(const Counts& counts, const Summary& summary, 
     row[kS] = greater(0., total / (2 * summary.pixels()));
   }
 
-  const BinaryScores adaptive = binary_scores(summary, adaptive_level(summary));
-  row[kAdaptiveF] = adaptive.f;
-  row[kAdaptiveE] = adaptive.e;
+  write_decided(confusion_from(summary, adaptive_level(summary, false)),
+                confusion_from(summary, adaptive_level(summary, is_matlab)), row + kAdaptive, 1);
+  const Confusion binary = confusion_where(summary, [](double p) { return p > 0.5; });
+  write_decided(binary, binary, row + kBinary, 1);
+  memcpy(row + kBinaryConfusion, &binary, sizeof binary);
 }
 
 }  // namespace fastsod

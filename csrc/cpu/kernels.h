@@ -57,8 +57,16 @@ void ranking_forward(const float* pred, const float* target, const uint8_t* vali
 void ranking_backward(const PairEnds* ends, const float* slopes, const float* grad_loss,
                       float* grad_pred, RankingSizes sizes, bool in_order, int threads);
 
-// `rows` is (images, kColumns). Without `with_weighted_f`, that column is NaN.
-void metrics(const std::vector<ImagePair>& images, double* rows, bool with_weighted_f, int threads);
+// `rows` is (images, kColumns).
+void metrics(const std::vector<ImagePair>& images, double* rows, Protocol protocol, int threads);
+// `scores` is (count, kDecided).
+void score_confusions(const Confusion* counts, double* scores, int64_t count);
 double image_weighted_f(const ImagePair& image, const Summary& summary);
+
+struct Size {
+  int64_t height, width;
+};
+// Bilinear without antialiasing, exactly, with halves rounded to even.
+void resize_levels(const uint8_t* source, Size from, uint8_t* target, Size to);
 
 }  // namespace fastsod

@@ -11,7 +11,7 @@ struct Split {
   int64_t row, column;
 };
 
-Split find_split(const ImagePair& image) {
+Split find_split(const ImagePair& image, bool halves_go_up) {
   const int64_t width = image.width;
   std::vector<uint16_t> column_counts(width);
   uint64_t foreground = 0, row_sum = 0, column_sum = 0;
@@ -33,7 +33,8 @@ Split find_split(const ImagePair& image) {
     }
     for (int64_t x = 0; x < width; ++x) column_sum += x * counts[x];
   });
-  return {split_at(row_sum, foreground), split_at(column_sum, foreground)};
+  return {split_at(row_sum, foreground, halves_go_up),
+          split_at(column_sum, foreground, halves_go_up)};
 }
 
 // Neighbouring pixels mostly share a bin. With copies of it, they do not wait for each other.
@@ -78,24 +79,31 @@ void count_half(const ImagePair& image, Range rows, int64_t split_column,
 
 }  // namespace
 
-void metrics(const std::vector<ImagePair>& images, double* rows, bool with_weighted_f,
-             int threads) {
+void metrics(const std::vector<ImagePair>& images, double* rows, Protocol protocol, int threads) {
   const auto score = [&](int64_t index) {
     const ImagePair& image = images[index];
-    const Split split = find_split(image);
+    const Split split = find_split(image, protocol.is_matlab);
     Counts counts;
     count_half(image, {0, split.row}, split.column, counts.of);
     count_half(image, {split.row, image.height}, split.column, counts.of + 2);
 
     Summary summary;
-    summary.build(counts);
+    summary.build(counts, protocol.normalises);
     double* row = rows + index * kColumns;
-    write_scalars(counts, summary, row);
-    for (int point = 0; point < kLevels; ++point) write_curve_point(summary, point, row);
-    row[kWeightedF] = with_weighted_f ? image_weighted_f(image, summary) : NAN;
+    write_scalars(counts, summary, protocol.is_matlab, row);
+    for (int point = 0; point < kLevels; ++point) {
+      write_curve_point(summary, protocol.is_matlab, point, row);
+    }
+    row[kWeightedF] = protocol.with_weighted_f ? image_weighted_f(image, summary) : NAN;
   };
   // People spread scoring over forked processes.
   parallel_for(threads, images.size(), score, Pool::kOwn);
+}
+
+void score_confusions(const Confusion* counts, double* scores, int64_t count) {
+  for (int64_t index = 0; index < count; ++index) {
+    write_decided(counts[index], counts[index], scores + index * kDecided, 1);
+  }
 }
 
 }  // namespace fastsod

@@ -52,6 +52,8 @@ PYBIND11_MODULE(FASTSOD_MODULE, module) {
   expose(module, "ranking_forward", ranking_forward);
   expose(module, "ranking_backward", ranking_backward);
   expose(module, "metrics", metrics);
+  expose(module, "score_confusions", score_confusions);
+  expose(module, "resize_levels", resize_levels);
 }
 
 }  // namespace fastsod

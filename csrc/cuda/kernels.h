@@ -19,7 +19,7 @@ void ranking_backward(const PairEnds* ends, const float* slopes, const float* gr
                       float* grad_pred, RankingSizes sizes, bool in_order, cudaStream_t stream);
 
 int64_t metrics_scratch_bytes(const std::vector<ImagePair>& images, bool with_weighted_f);
-void metrics(const std::vector<ImagePair>& images, double* rows, bool with_weighted_f,
+void metrics(const std::vector<ImagePair>& images, double* rows, Protocol protocol,
              uint8_t* scratch, cudaStream_t stream);
 
 }  // namespace fastsod

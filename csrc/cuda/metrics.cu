@@ -30,6 +30,7 @@ struct Group {
   Job jobs[kGroupSize];
   Workspace* workspaces;
   double* rows;
+  Protocol protocol;
 };
 
 // Calls visit(index, y, x) for this thread's share of an image, which has under 2^31 pixels.
@@ -64,8 +65,9 @@ __global__ void count_levels(const __grid_constant__ Group group) {
   Workspace& workspace = group.workspaces[blockIdx.y];
   for (int table = 0; table < 8; ++table) counts.of[table / 2][table % 2][threadIdx.x] = 0;
   __syncthreads();
-  const int64_t split_row = split_at(workspace.row_sum, workspace.foreground);
-  const int64_t split_column = split_at(workspace.column_sum, workspace.foreground);
+  const bool is_matlab = group.protocol.is_matlab;
+  const int64_t split_row = split_at(workspace.row_sum, workspace.foreground, is_matlab);
+  const int64_t split_column = split_at(workspace.column_sum, workspace.foreground, is_matlab);
   for_pixels(image, [&](uint32_t index, uint32_t y, uint32_t x) {
     const int quadrant = 2 * (y >= split_row) + (x >= split_column);
     atomicAdd(&counts.of[quadrant][image.mask[index] != 0][image.pred[index]], 1u);
@@ -88,12 +90,12 @@ __global__ void write_scores(const __grid_constant__ Group group) {
         workspace.counts.of[table / 2][table % 2][threadIdx.x];
   }
   __syncthreads();
-  if (threadIdx.x == 0) summary.build(counts);
+  if (threadIdx.x == 0) summary.build(counts, group.protocol.normalises);
   __syncthreads();
-  write_curve_point(summary, threadIdx.x, row);
+  write_curve_point(summary, group.protocol.is_matlab, threadIdx.x, row);
   workspace.saliency[threadIdx.x] = summary.saliency[threadIdx.x];
   if (threadIdx.x != 0) return;
-  write_scalars(counts, summary, row);
+  write_scalars(counts, summary, group.protocol.is_matlab, row);
   row[kWeightedF] = NAN;
 }
 
@@ -180,12 +182,14 @@ int64_t metrics_scratch_bytes(const std::vector<ImagePair>& images, bool with_we
   return bytes;
 }
 
-void metrics(const std::vector<ImagePair>& images, double* rows, bool with_weighted_f,
+void metrics(const std::vector<ImagePair>& images, double* rows, Protocol protocol,
              uint8_t* scratch, cudaStream_t stream) {
   check(cudaMemsetAsync(scratch, 0, images.size() * sizeof(Workspace), stream));
+  const bool with_weighted_f = protocol.with_weighted_f;
   uint8_t* planes = scratch + images.size() * sizeof(Workspace);
   for (size_t first = 0; first < images.size(); first += kGroupSize) {
-    Group group{{}, reinterpret_cast<Workspace*>(scratch) + first, rows + first * kColumns};
+    Group group{
+        {}, reinterpret_cast<Workspace*>(scratch) + first, rows + first * kColumns, protocol};
     const unsigned count = lesser<size_t>(kGroupSize, images.size() - first);
     int64_t most_pixels = 0, widest = 0;
     for (unsigned index = 0; index < count; ++index) {

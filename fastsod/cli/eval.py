@@ -1,23 +1,137 @@
-"""`fastsod eval`."""
+"""`fastsod eval` and `fastsod eval-depth`."""
 
-from pathlib import Path
+from collections.abc import Callable
+from dataclasses import fields
+from typing import Any
 
 import click
 
-from fastsod.cli.common import PATH, Command, split_option
+from fastsod.cli.common import (
+    PATH,
+    Command,
+    depth_near_option,
+    device_option,
+    precision_option,
+    split_option,
+)
+
+SHARED_OPTIONS = [
+    click.option(
+        "--pred",
+        multiple=True,
+        metavar="[NAME=]DIR",
+        help="A folder of maps, or a tree of METHOD/DATASET or DATASET/METHOD. May be repeated.",
+    ),
+    click.option(
+        "--weights", multiple=True, metavar="[NAME=]RUN", help="A checkpoint. May be repeated."
+    ),
+    click.option(
+        "--gt",
+        multiple=True,
+        required=True,
+        metavar="[NAME=]DIR",
+        help="A folder of ground truth, a dataset, or a folder of either. May be repeated.",
+    ),
+    split_option,
+    click.option("--overlap", is_flag=True, help="Score only the images that every method has."),
+    click.option("--lead-of", metavar="METHOD", help="Test this method's lead, not the best's."),
+    click.option(
+        "--resamples",
+        type=click.IntRange(0, 100_000),
+        default=2000,
+        show_default=True,
+        metavar="N",
+        help="For the paired bootstrap; 0 for no intervals.",
+    ),
+    *(
+        click.option(f"--{kind}", type=PATH, metavar="FILE", help=f"Write {content}.")
+        for kind, content in {
+            "json": "the scores and all intervals",
+            "csv": "the scores",
+            "per-image": "each image's scores as CSV",
+            "markdown": "the tables",
+            "latex": "the tables",
+        }.items()
+    ),
+    device_option,
+    precision_option,
+]
+
+
+def _shared_options(command: Callable[..., None]) -> Callable[..., None]:
+    for option in reversed(SHARED_OPTIONS):
+        command = option(command)
+    return command
+
+
+def _taken(kind: Any, options: dict[str, Any]) -> Any:
+    """The dataclass `kind`, from the options named after its fields, which are removed."""
+    return kind(
+        **{item.name: options.pop(item.name) for item in fields(kind) if item.name in options}
+    )
 
 
 @click.command("eval", cls=Command)
-@click.option("--pred", type=PATH, required=True, metavar="DIR", help="The saliency maps.")
-@click.option("--gt", type=PATH, required=True, metavar="DIR", help="The masks, or their dataset.")
-@click.option("--json", "json_path", type=PATH, metavar="FILE", help="Also write the scores here.")
-@split_option
-def evaluate(pred: Path, gt: Path, json_path: Path | None, split: str) -> None:
-    """Score saliency maps against masks of the same names."""
-    from fastsod.files import write_json
-    from fastsod.metrics import format_scores, score_folder
+@_shared_options
+@click.option("--html", type=PATH, metavar="FILE", help="Write a self-contained report.")
+@click.option("--curves", type=PATH, metavar="DIR", help="Write PR, F, E and ROC figures.")
+@click.option(
+    "--scores",
+    default="headline",
+    show_default=True,
+    metavar="LIST",
+    help="Names and groups, as in s,mae,max_f,iou,auc; or all.",
+)
+@click.option("--normalise/--no-normalise", default=True, help="Stretch each map to [0, 1].")
+@click.option("--matlab", is_flag=True, help="Follow Fan's MATLAB scripts, not PySODMetrics.")
+@click.option("--skip-empty", is_flag=True, help="Leave out images whose mask is empty.")
+@depth_near_option
+def evaluate(**options: Any) -> None:
+    """Score saliency maps or checkpoints against masks of the same names."""
+    from fastsod import evaluation
 
-    metrics = score_folder(pred, gt, split)
-    click.echo(format_scores(metrics))
-    if json_path is not None:
-        write_json(json_path, metrics.compute())
+    selection, outputs = (
+        _taken(kind, options) for kind in (evaluation.Selection, evaluation.Outputs)
+    )
+    tables = evaluation.evaluate(selection, per_image=outputs.need_each_image, **options)
+    click.echo(evaluation.as_text(tables))
+    outputs.write(tables)
+
+
+@click.command("eval-depth", cls=Command)
+@_shared_options
+@click.option(
+    "--align",
+    type=click.Choice(["auto", "none", "median", "scale-shift", "inverse"]),
+    default="auto",
+    show_default=True,
+    help="auto is none where all is metric, and else scale-shift.",
+)
+@click.option("--min-depth", default=1e-3, show_default=True, help="Nearer truth is left out.")
+@click.option("--max-depth", default=float("inf"), help="So is further truth: 10 for NYU.")
+@click.option("--nyu-crop", is_flag=True, help="Score rows 45 to 470, columns 41 to 600.")
+@click.option(
+    "--units-per-metre",
+    type=click.FloatRange(0, min_open=True),
+    default=1000,
+    show_default=True,
+    metavar="N",
+    help="In 16-bit maps.",
+)
+@click.option(
+    "--saliency",
+    "saliency_maps",
+    multiple=True,
+    metavar="[NAME=]DIR",
+    help="The same methods' saliency maps, to correlate S with the depth scores.",
+)
+def evaluate_depth(**options: Any) -> None:
+    """Score depth maps or DMSF-Net checkpoints against depth of the same names."""
+    from fastsod import evaluation
+
+    selection, outputs = (
+        _taken(kind, options) for kind in (evaluation.Selection, evaluation.Outputs)
+    )
+    tables = evaluation.evaluate_depth(selection, **options)
+    click.echo(evaluation.as_text(tables))
+    outputs.write(tables)

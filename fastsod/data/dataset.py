@@ -51,7 +51,7 @@ def check_headers(photo: Path, *maps: Path | None, problems: list[str]) -> int:
     """Note what the headers show to be wrong, and count the maps that need resizing."""
     photo_size, resized_count = None, 0
     with noting(problems):
-        photo_size = images.read_size(photo)
+        photo_size = read_depth_size(photo)
     for path in filter(None, maps):
         with noting(problems):
             size = read_depth_size(path)
@@ -75,7 +75,7 @@ def open_dataset(
     for role, (noun, suffixes) in LABELS.items():
         if role in layout.folders and (with_depth or role != "depth"):
             files = list_files(layout.folders[role], suffixes)
-            partners[role], faults, spare = pair(every_photo, files, noun)
+            partners[role], faults, _, spare = pair(every_photo, files, noun)
             for photo, fault in faults.items():
                 unpaired.setdefault(photo, []).append(fault)
             spare_files += spare if layout.split is None else []

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal, NamedTuple, TypeVar
 
+from fastsod.data.depth import DEPTH_SUFFIXES
 from fastsod.data.pairing import IMAGE_SUFFIXES, files_in, is_hidden, subfolders
 from fastsod.data.splits import LIST_SUFFIXES
 from fastsod.errors import InputError, name_some, noting, raise_problems
@@ -45,9 +46,15 @@ def _part(path: Path) -> str | None:
     return _meaning(re.sub("(?<=[a-z])(?=[A-Z])", " ", path.name), PART_WORDS)  # TestDataset
 
 
+def is_generic(name: str) -> bool:
+    """Whether a folder's name says only what it holds, as test_masks does."""
+    words = set(re.findall(r"[^\W_]+", name.lower()))
+    return bool(words) and words <= set().union(*ROLE_WORDS.values(), *PART_WORDS.values())
+
+
 def _holds_pictures(folder: Path) -> bool:
     names = (name for _, _, files in os.walk(folder) for name in files if not is_hidden(name))
-    return any(name.lower().endswith(IMAGE_SUFFIXES) for name in names)
+    return any(name.lower().endswith(DEPTH_SUFFIXES) for name in names)
 
 
 @dataclass(frozen=True)
@@ -57,19 +64,26 @@ class LayoutFinder:
     purpose: Purpose | None = None  # None takes every part.
     split: str = "auto"  # "all", or a list's path, or its name inside each dataset
     folder_names: Mapping[str, Sequence[str]] = field(default_factory=dict)  # by role
+    sought: str | None = None  # the one role needed; a plain folder of its files is then a dataset
 
     def __call__(self, path: Path, problems: list[str]) -> list[Layout]:
         """`path` is a dataset, a folder of datasets, or a split list in or just below a dataset."""
         with noting(problems):
             if path.is_dir():
-                return self._in_folder(path, problems, DEEPEST_NESTING)
+                return self._with_sought(self._in_folder(path, problems, DEEPEST_NESTING), path)
             if not (path.is_file() and path.suffix.lower() in LIST_SUFFIXES):
                 raise InputError(f"the dataset {path} is not a folder or a split list")
             for folder in path.absolute().parents[:DEEPEST_NESTING]:
                 if folders := self._role_folders(subfolders(folder)):
-                    return [Layout(str(path), folders, path)]
+                    return self._with_sought([Layout(str(path), folders, path)], path)
             raise InputError(f"{path} lies in no dataset; give the dataset, and --split the list")
         return []
+
+    def _with_sought(self, layouts: list[Layout], path: Path) -> list[Layout]:
+        useful = [item for item in layouts if self.sought in (None, *item.folders)]
+        if layouts and not useful:
+            raise InputError(f"{path} has no {self.sought} folder")
+        return useful
 
     def _role(self, folder: Path) -> tuple[str | None, bool]:
         """The folder's role, and whether an option gave it."""
@@ -87,7 +101,7 @@ class LayoutFinder:
             if role is not None:
                 (named if is_named else guessed)[role].append(child)
         found = {**guessed, **named}
-        return found if "image" in found and len(found) > 1 else {}
+        return found if self.sought in found or ("image" in found and len(found) > 1) else {}
 
     def _role_folders(self, children: Sequence[Path]) -> dict[str, Path]:
         candidates = self._candidates(children)
@@ -95,7 +109,11 @@ class LayoutFinder:
             if others:
                 raise InputError(
                     f"{first} and {others[0]} both look like the {role} folder; "
-                    f"name one with --{role}-folder"
+                    + (
+                        "give the one that you mean"
+                        if self.sought
+                        else f"name one with --{role}-folder"
+                    )
                 )
         return {role: first for role, (first,) in candidates.items()}
 
@@ -126,7 +144,12 @@ class LayoutFinder:
 
     def _in_folder(self, folder: Path, problems: list[str], nesting: int) -> list[Layout]:
         children = subfolders(folder)
-        photo_folders = self._candidates(children).get("image", [])
+        suffixes = DEPTH_SUFFIXES if self.sought == "depth" else IMAGE_SUFFIXES
+        if self.sought and (not children or files_in(folder, suffixes)):
+            split = None if self.split in ("auto", "all") else Path(self.split)
+            return [Layout(str(folder), {self.sought: folder}, split)]
+        candidates = self._candidates(children)
+        photo_folders = candidates.get("image") or candidates.get(self.sought or "", [])
         parts = {_part(child) for child in photo_folders}
         if None not in parts and len(parts) == len(photo_folders) > 1:  # train_images, test_images
             return [
@@ -139,7 +162,7 @@ class LayoutFinder:
             return self._split_up(str(folder), folder, self._role_folders(children))
 
         nested = [child for child in children if nesting and _holds_pictures(child)]
-        if not any(map(subfolders, nested)):
+        if not (nested if self.sought else any(map(subfolders, nested))):
             names = name_some([child.name for child in children]) or "no folders"
             raise InputError(
                 f"{folder} must hold images/ with masks/, depth/ or both, but has {names}; "
@@ -173,15 +196,9 @@ def check_names_were_found(names: Mapping[str, Sequence[str]], layouts: Sequence
 
 def locate(folder: Path, role: str, split: str = "auto") -> Layout:
     """A plain folder of `role` files, or else the one dataset there that is meant for scoring."""
-    if files_in(folder) or not subfolders(folder):
-        return Layout(
-            str(folder), {role: folder}, None if split in ("auto", "all") else Path(split)
-        )
     problems: list[str] = []
-    layouts = LayoutFinder("val", split)(folder, problems)
+    layouts = LayoutFinder("val", split, sought=role)(folder, problems)
     raise_problems(problems)
     if len(layouts) > 1:
         raise InputError(f"{folder} holds {name_some([item.name for item in layouts])}; give one")
-    if role not in layouts[0].folders:
-        raise InputError(f"{layouts[0].name} has no {role} folder")
     return layouts[0]

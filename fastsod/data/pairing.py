@@ -66,6 +66,7 @@ class Pairing(NamedTuple):
 
     partners: dict[Path, Path]
     problems: dict[Path, str]
+    missing: set[Path]  # paths whose problem is that there is no candidate
     spare: list[Path]  # candidates about which there is no path
 
 
@@ -73,7 +74,7 @@ def pair(paths: Sequence[Path], candidates: Sequence[Path], role: str) -> Pairin
     """Find the one candidate that belongs to each path."""
     groups, offers = by_subject(paths), by_subject(candidates)
     pairing = Pairing(
-        {}, {}, [file for name in offers if name not in groups for file in offers[name]]
+        {}, {}, set(), [file for name in offers if name not in groups for file in offers[name]]
     )
     for name, group in groups.items():
         for path in group:
@@ -87,6 +88,7 @@ def pair(paths: Sequence[Path], candidates: Sequence[Path], role: str) -> Pairin
                 problem = f"{path} has more than one {role}: {name_some(matches)}"
             elif not matches:
                 problem = f"{candidates[0].parent} has no {role} for {path.name}"
+                pairing.missing.add(path)
             else:
                 pairing.partners[path] = matches[0]
                 continue
@@ -96,6 +98,6 @@ def pair(paths: Sequence[Path], candidates: Sequence[Path], role: str) -> Pairin
 
 def find_partners(paths: Sequence[Path], candidates: Sequence[Path], role: str) -> list[Path]:
     """`pair`, where every path must have its partner."""
-    partners, problems, _ = pair(paths, candidates, role)
+    partners, problems, *_ = pair(paths, candidates, role)
     raise_problems(list(dict.fromkeys(problems.values())))
     return [partners[path] for path in paths]

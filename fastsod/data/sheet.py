@@ -25,10 +25,10 @@ def sample_strip(sample: Sample, *predicted: NDArray[Any]) -> Strip:
         pictures.append(images.read_mask(sample.mask))
     if (depth := sample.read_depth()) is not None:
         pictures.append(depth.nearness * depth.valid)
-    return "/".join(sample.image.parts[-3:]), [*map(_cell, pictures), *map(_cell, predicted)]
+    return "/".join(sample.image.parts[-3:]), [*map(shrunk, pictures), *map(shrunk, predicted)]
 
 
-def _cell(values: NDArray[Any]) -> NDArray[np.uint8]:
+def shrunk(values: NDArray[Any]) -> NDArray[np.uint8]:
     levels = values if values.dtype == np.uint8 else (values * 255).astype(np.uint8)
     return np.asarray(ImageOps.contain(Image.fromarray(levels), (CELL, CELL)))
 

@@ -1,10 +1,9 @@
 """Predicting for files and folders, into a folder of PNG maps."""
 
-import itertools
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,14 +15,12 @@ from fastsod.data.depth import DEPTH_SUFFIXES, DepthReader
 from fastsod.data.layout import locate
 from fastsod.data.pairing import find_partners, list_files, pair, stem
 from fastsod.errors import InputError, name_some, noting, raise_problems
+from fastsod.inference.batching import BATCH_SIZE, predict_in_batches
 from fastsod.inference.predictor import Predictor, Prepared
 from fastsod.pixels import quantise
 from fastsod.progress import progress
 from fastsod.threads import map_in_threads
 
-Tag = TypeVar("Tag")
-
-BATCH_SIZE = 8
 SIGNATURE = ("Software", "fastsod")  # marks the maps that a later run may replace
 
 
@@ -107,16 +104,6 @@ def _write_map(finished: tuple[Path, NDArray[np.float32]]) -> None:
     notes = PngImagePlugin.PngInfo()
     notes.add_text(*SIGNATURE)
     Image.fromarray(quantise(finished[1])).save(finished[0], pnginfo=notes, compress_level=1)
-
-
-def predict_in_batches(
-    predictor: Predictor, prepared: Iterable[tuple[Tag, Prepared]]
-) -> Iterator[tuple[Tag, NDArray[np.float32]]]:
-    """Each input's saliency map, with whatever came with it."""
-    remaining = iter(prepared)
-    while batch := list(itertools.islice(remaining, BATCH_SIZE)):
-        tags, inputs = zip(*batch, strict=True)
-        yield from zip(tags, predictor.predict(inputs), strict=True)
 
 
 def predict_files(

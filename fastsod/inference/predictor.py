@@ -86,8 +86,6 @@ class Predictor:
 
     def estimate_depth(self, image: Picture) -> NDArray[np.float32]:
         """DMSF-Net's (H, W) relative depth, stretched to [0, 1] with near high."""
-        if not self.model.config.estimates_depth:
-            raise InputError("only DMSF-Net with its depth branch estimates depth")
         self.check_trained("depth")
         prepared = self.prepare(image)
         outputs = self._run([prepared], saliency_count=0)
@@ -96,6 +94,8 @@ class Predictor:
         return (depth / depth.max().clamp_min(1e-12)).numpy(force=True)
 
     def check_trained(self, output: str) -> None:
+        if output == "depth" and not self.model.config.estimates_depth:
+            raise InputError("only DMSF-Net with its depth branch estimates depth")
         if output in self.model.untrained_outputs:
             labels = "masks" if output == "saliency" else "depth maps"
             raise InputError(

@@ -1,7 +1,7 @@
-"""Scoring saliency maps. Arrays and files are scored without importing torch."""
+"""Scoring saliency and depth maps. Arrays are scored without importing torch."""
 
 from fastsod.metrics.accumulator import SaliencyMetrics
-from fastsod.metrics.folders import score_folder
-from fastsod.metrics.report import format_scores
+from fastsod.metrics.bootstrap import leads
+from fastsod.metrics.depth import DepthMetrics, DepthProtocol
 
-__all__ = ["SaliencyMetrics", "format_scores", "score_folder"]
+__all__ = ["DepthMetrics", "DepthProtocol", "SaliencyMetrics", "leads"]

@@ -1,6 +1,7 @@
 """Scores averaged over a dataset."""
 
-from itertools import starmap
+import copy
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -9,29 +10,57 @@ from numpy.typing import NDArray
 from fastsod.backend import current_backend
 from fastsod.errors import InputError
 from fastsod.metrics.inputs import pair_up, prepare
-from fastsod.score_rows import COLUMNS, CURVES, LEVELS, SCALARS, score_arrays
+from fastsod.metrics.scores import SCORES, Values, choose_scores
+from fastsod.score_rows import COLUMNS, CURVES, LEVELS, SCALARS, Protocol, score_arrays
 from fastsod.threads import usable_cores
 
 ILLEGAL_VALUES = (
     "a float pred must lie in [0, 1] (apply a sigmoid to logits), and nothing may be NaN"
 )
+PLACES: dict[str, int | slice] = {name: index for index, name in enumerate(SCALARS)}
+for _index, _name in enumerate(CURVES):
+    PLACES[_name] = slice(len(SCALARS) + _index * LEVELS, len(SCALARS) + (_index + 1) * LEVELS)
+
+
+def _on_host(values: Any) -> Any:
+    return values.numpy(force=True) if hasattr(values, "numpy") else values
 
 
 class SaliencyMetrics:
-    """Averages MAE, S, max, mean and adaptive F and E, and weighted F over images.
+    """Averages saliency scores over images. `update` never waits for a GPU.
 
-    Its memory does not grow with the number of images, and `update` never waits for a GPU.
+    Args:
+        weighted_f: False leaves that score out. It costs more than all the others together.
+        scores: names or groups from docs/evaluation.md.
+        normalise: whether each map is stretched to [0, 1].
+        matlab: follow Fan's MATLAB scripts where they differ from PySODMetrics.
+        skip_empty: leave out the images whose mask has no foreground.
+        per_image: keep each image's scores. Only then does memory grow with the image count.
     """
 
-    def __init__(self, weighted_f: bool = True) -> None:
-        self.weighted_f = weighted_f
+    def __init__(
+        self,
+        weighted_f: bool = True,
+        *,
+        scores: str | Iterable[str] = "headline",
+        normalise: bool = True,
+        matlab: bool = False,
+        skip_empty: bool = False,
+        per_image: bool = False,
+    ) -> None:
+        names = [name for name in choose_scores(scores) if weighted_f or name != "weighted_f"]
+        self.scores = {name: SCORES[name] for name in names}
+        self.protocol = Protocol("weighted_f" in names, normalise, matlab)
+        self.skip_empty = skip_empty
+        needed = (column for score in self.scores.values() for column in score.columns)
+        self._kept_columns = sorted({"s", "one", *needed}) if per_image else []
         self.reset()
 
     def reset(self) -> None:
         self._count = 0
-        self.grey_masks = 0  # among those read from files
         # By device, where the images were: the sum of their rows, and whether all were legal.
         self._totals: dict[str, tuple[Any, Any]] = {}
+        self._kept: list[dict[str, Any]] = []  # by batch and column
 
     def update(self, pred: Any, mask: Any) -> None:
         """Add one image (H, W), a batch (B, H, W) or (B, 1, H, W), or a list of any sizes.
@@ -41,99 +70,145 @@ class SaliencyMetrics:
             mask: boolean; float, salient above 0.5; or integer, salient above 128, or at 1 if that
                 is its largest value.
         """
-        pairs, count = pair_up(pred, mask)
-        by_device: dict[str, list[tuple[Any, Any, Any]]] = {}
-        for prepared in starmap(prepare, pairs):
+        self.add(self.score(pred, mask))
+
+    def score(self, pred: Any, mask: Any) -> list[tuple[str, Any, Any]]:
+        """The costly half of `update`, which changes nothing, so that threads can share it."""
+        batches: list[tuple[str, list[Any]]] = []
+        for pair in pair_up(pred, mask):
+            prepared = prepare(*pair, is_bicubic=self.protocol.matlab)
             on_host = isinstance(prepared[0], np.ndarray)
             if on_host and not prepared[2]:
                 raise InputError(ILLEGAL_VALUES)
-            by_device.setdefault("cpu" if on_host else str(prepared[0].device), []).append(prepared)
-        for device, images in by_device.items():
+            device = "cpu" if on_host else str(prepared[0].device)
+            if not batches or batches[-1][0] != device:
+                batches.append((device, []))
+            batches[-1][1].append(prepared)
+        scored = []
+        for device, images in batches:
             levels, truths, legalities = zip(*images, strict=True)
-            self._add(device, self._score(device, levels, truths).sum(0), *legalities)
-        self._count += count
+            scored.append((device, self._rows(device, levels, truths), legalities))
+        return scored
 
-    def merge(self, other: "SaliencyMetrics") -> None:
-        """Add the images that `other` has seen."""
-        if other.weighted_f != self.weighted_f:
-            raise InputError("cannot merge metrics with and without weighted_f")
-        for device, (total, is_legal) in other._totals.items():
-            self._add(device, total, is_legal)
-        self._count += other._count
-        self.grey_masks += other.grey_masks
+    def add(self, scored: list[tuple[str, Any, Any]]) -> None:
+        """The other half."""
+        for device, rows, legalities in scored:
+            if self.skip_empty:
+                rows = rows * (1 - rows[:, PLACES["is_empty"], None])
+            self._add_total(device, rows.sum(0), *legalities)
+            self._count += len(rows)
+            if self._kept_columns:  # Times 1, because a view would hold on to the whole rows.
+                self._kept.append({name: rows[:, PLACES[name]] * 1 for name in self._kept_columns})
 
-    def across_processes(self) -> "SaliencyMetrics":
-        """The images of all processes of torch's default group, each of which must call this."""
-        import torch
-        from torch import distributed
-
-        if not (distributed.is_available() and distributed.is_initialized()):
-            return self
-        row, is_legal = self._total_row()
-        device = "cuda" if distributed.get_backend() == "nccl" else "cpu"
-        totals = torch.tensor(
-            [*row, self._count, self.grey_masks, not is_legal], device=device, dtype=torch.float64
-        )
-        distributed.all_reduce(totals)
-        merged, values = SaliencyMetrics(self.weighted_f), totals.numpy(force=True)
-        merged._count, merged.grey_masks, illegal_count = map(int, values[COLUMNS:])
-        merged._add("cpu", values[:COLUMNS], illegal_count == 0)
-        return merged
-
-    def _score(self, device: str, preds: Any, masks: Any) -> Any:
+    def _rows(self, device: str, preds: Any, masks: Any) -> Any:
         if device == "cpu" and current_backend() != "reference":
-            return score_arrays(preds, masks, self.weighted_f, current_backend(), usable_cores())
+            threads = usable_cores() if len(preds) > 1 else 1
+            return score_arrays(preds, masks, self.protocol, current_backend(), threads)
         import torch
 
         from fastsod.ops import saliency_metrics
 
-        if device != "cpu":
-            if preds[0].ndim == 3:
-                (preds,), (masks,) = preds, masks
-            return saliency_metrics(preds, masks, self.weighted_f)
-        preds, masks = (
-            [torch.from_numpy(image.copy()) for image in side] for side in (preds, masks)
-        )
-        return saliency_metrics(preds, masks, self.weighted_f).numpy()
+        if device == "cpu":
+            preds, masks = ([torch.tensor(item.copy()) for item in side] for side in (preds, masks))
+        elif preds[0].ndim == 3:
+            (preds,), (masks,) = preds, masks
+        rows = saliency_metrics(preds, masks, **self.protocol._asdict())
+        return rows.numpy() if device == "cpu" else rows
 
-    def _add(self, device: str, rows_sum: Any, *legalities: Any) -> None:
+    def _add_total(self, device: str, rows_sum: Any, *legalities: Any) -> None:
         total, all_legal = self._totals.get(device, (0, True))
         for is_legal in legalities:
             all_legal = all_legal & is_legal
         self._totals[device] = total + rows_sum, all_legal
 
-    def _total_row(self) -> tuple[NDArray[np.float64], bool]:
-        row = np.zeros(COLUMNS)
-        for device, (total, _) in self._totals.items():
-            row += total if device == "cpu" else total.numpy(force=True)
+    def merge(self, other: "SaliencyMetrics") -> None:
+        """Add the images that `other` has seen."""
+        for setting in ("protocol", "skip_empty", "_kept_columns"):
+            if getattr(other, setting) != getattr(self, setting):
+                raise InputError("cannot merge metrics that were made with different options")
+        for device, (total, is_legal) in list(other._totals.items()):
+            self._add_total(device, total, is_legal)
+        self._count += other._count
+        self._kept += other._kept
+
+    def __getstate__(self) -> dict[str, Any]:
+        """On the host, so that a process without this one's GPU can take it."""
+        kept = [{name: _on_host(item) for name, item in batch.items()} for batch in self._kept]
+        return self.__dict__ | {"_totals": {"cpu": self._total_row()}, "_kept": kept}
+
+    def across_processes(self) -> "SaliencyMetrics":
+        """The images of all processes of torch's default group, each of which must call this."""
+        from torch import distributed
+
+        if not (distributed.is_available() and distributed.is_initialized()):
+            return self
+        states = [copy.copy(self)] * distributed.get_world_size()
+        distributed.all_gather_object(states, self)
+        for state in states[1:]:
+            states[0].merge(state)
+        return states[0]
+
+    def _total_row(self) -> tuple[Values, bool]:
+        row = sum((_on_host(total) for total, _ in self._totals.values()), np.zeros(COLUMNS))
         return row, all(is_legal for _, is_legal in self._totals.values())
 
-    def _mean_row(self) -> NDArray[np.float64]:
-        if self._count == 0:
-            raise InputError("there is nothing to score yet; call update() first")
+    def _checked_total(self) -> Values:
         row, is_legal = self._total_row()
         if not is_legal:
             raise InputError(ILLEGAL_VALUES)
-        return row / self._count
+        if self._count == 0:
+            raise InputError("there is nothing to score yet; call update() first")
+        if row[PLACES["one"]] == 0:
+            raise InputError("every mask is empty, so leaving those out leaves nothing to score")
+        return row
+
+    def _means(self) -> dict[str, Any]:
+        total = self._checked_total()
+        return {name: total[place] / total[PLACES["one"]] for name, place in PLACES.items()}
+
+    def _evaluate(self, columns: Mapping[str, Any]) -> dict[str, Any]:
+        return {
+            name: score.formula(*(columns[column] for column in score.columns))
+            for name, score in self.scores.items()
+        }
 
     @property
     def empty_masks(self) -> int:
-        """How many masks had no foreground. They score F = 0 and stay in the averages."""
-        return round(float(self._mean_row()[SCALARS.index("is_empty")]) * self._count)
+        """How many masks had no foreground. Unless they are skipped, they score F = 0."""
+        total = self._checked_total()
+        return self._count - round(float(total[PLACES["one"]] - total[PLACES["is_empty"]]))
 
-    def curves(self) -> dict[str, NDArray[np.float64]]:
-        """Mean precision, recall, f and e at each threshold from 255 down to 0."""
-        return dict(zip(CURVES, self._mean_row()[len(SCALARS) :].reshape(-1, LEVELS), strict=True))
+    def curves(self) -> dict[str, Values]:
+        """Mean precision, recall, f, e and the rest at each threshold from 255 down to 0."""
+        means = self._means()
+        return {name: means[name] for name in CURVES}
 
     def compute(self) -> dict[str, float]:
         """The scores and the image count. Max and mean are taken over the averaged curve."""
-        scalars = dict(zip(SCALARS, self._mean_row().tolist(), strict=False))
-        curves = self.curves()
-        scores = {"mae": scalars["mae"], "s": scalars["s"]}
-        for name in ("f", "e"):
-            scores[f"max_{name}"] = float(curves[name].max())
-            scores[f"mean_{name}"] = float(curves[name].mean())
-            scores[f"adp_{name}"] = scalars[f"adp_{name}"]
-        if self.weighted_f:
-            scores["weighted_f"] = scalars["weighted_f"]
-        return scores | {"count": self._count}
+        scores = {name: float(value) for name, value in self._evaluate(self._means()).items()}
+        return scores | {"count": round(float(self._checked_total()[PLACES["one"]]))}
+
+    def _columns(self) -> dict[str, Values]:
+        self._checked_total()
+        if not self._kept_columns:
+            raise InputError("make the metrics with per_image=True to keep each image's scores")
+        if len(self._kept) > 1 or not isinstance(self._kept[0]["one"], np.ndarray):
+            joined = {
+                name: np.concatenate([_on_host(batch[name]) for batch in self._kept])
+                for name in self._kept_columns
+            }
+            self._kept = [joined]
+        return self._kept[0]
+
+    def counted(self) -> NDArray[np.bool_]:
+        """Which images count, in the order that they came."""
+        return self._columns()["one"] > 0
+
+    def per_image(self) -> dict[str, Values]:
+        """Each image's S and scores as if it were alone; NaN if it was skipped."""
+        scores = {"s": self._columns()["s"]} | self._evaluate(self._columns())
+        return {name: np.where(self.counted(), values, np.nan) for name, values in scores.items()}
+
+    def reweighted(self, weights: Values) -> dict[str, Values]:
+        """The scores under each row of (R, images) weights that sum to 1."""
+        return self._evaluate({name: weights @ item for name, item in self._columns().items()})

@@ -5,8 +5,10 @@ from itertools import chain
 from typing import Any
 
 import numpy as np
+from PIL import Image
 
 from fastsod.errors import InputError
+from fastsod.extensions import cpu_extension
 from fastsod.pixels import foreground, is_float, quantise
 from fastsod.score_rows import check_pixel_count
 
@@ -37,35 +39,56 @@ def _as_batches(values: Any, name: str) -> list[Any]:
     return [_as_batch(values, name)]
 
 
-def pair_up(pred: Any, mask: Any) -> tuple[list[tuple[Any, Any]], int]:
-    """Each map (H, W) with its mask, and their number. A batch on a GPU stays one pair."""
+def pair_up(pred: Any, mask: Any) -> list[tuple[Any, Any]]:
+    """Each map (H, W) with its mask. A batch on a GPU stays one pair."""
     preds, masks = _as_batches(pred, "pred"), _as_batches(mask, "mask")
     count, mask_count = sum(map(len, preds)), sum(map(len, masks))
     if count != mask_count:
         raise InputError(f"pred holds {count} images but mask holds {mask_count}")
     if count > 1 and len(preds) == len(masks) == 1 and not isinstance(preds[0], np.ndarray):
-        return [(preds[0], masks[0])], count
-    return list(zip(chain(*preds), chain(*masks), strict=True)), count
+        return [(preds[0], masks[0])]
+    return list(zip(chain(*preds), chain(*masks), strict=True))
 
 
-def _resized(pred: Any, size: tuple[int, int]) -> Any:
-    """Bilinear without antialiasing, as the field's tools resize. Pillow would antialias.
+def resize_bilinear(values: Any, size: tuple[int, int]) -> Any:
+    """float64, without antialiasing, as the field's tools resize. Pillow would antialias.
 
-    Arrays and tensors take the same float64 steps, so that halves round the same way in both.
+    Weights are whole numbers until one last division, so that 8-bit halves stay exactly halves.
     """
-    library: Any = np if isinstance(pred, np.ndarray) else import_module("torch")
-    place = {} if library is np else {"device": pred.device}
+    library: Any = np if isinstance(values, np.ndarray) else import_module("torch")
+    place = {} if library is np else {"device": values.device}
     for length in reversed(size):  # along the last axis, which then changes places
-        last = pred.shape[-1] - 1
-        centres = library.arange(length, dtype=library.float64, **place) + 0.5
-        positions = (centres * ((last + 1) / length) - 0.5).clip(0, last)
-        before = library.asarray(positions, dtype=library.int64)
-        weights, after = positions - before, (before + 1).clip(0, last)
-        pred = (pred[..., before] * (1 - weights) + pred[..., after] * weights).swapaxes(-1, -2)
-    return library.asarray(pred.round(), dtype=library.uint8)
+        count, unit = values.shape[-1], 2 * length
+        centres = (2 * library.arange(length, **place) + 1) * count - length
+        positions = centres.clip(0, (count - 1) * unit)
+        before, weights = (
+            positions // unit,
+            library.asarray(positions % unit, dtype=library.float64),
+        )
+        after = (before + 1).clip(0, count - 1)
+        values = values[..., before] * (unit - weights) + values[..., after] * weights
+        values = values.swapaxes(-1, -2)
+    # By a tensor, because CUDA would multiply by a number's reciprocal.
+    return values / library.full((1,), 4 * size[0] * size[1], dtype=library.float64, **place)
 
 
-def prepare(pred: Any, mask: Any) -> tuple[Any, Any, Any]:
+def _resized(pred: Any, size: tuple[int, int], is_bicubic: bool) -> Any:
+    if not isinstance(pred, np.ndarray):
+        if not is_bicubic:
+            return resize_bilinear(pred, size).round().byte()
+        from torch.nn.functional import interpolate
+
+        batch = pred.reshape(-1, 1, *pred.shape[-2:]).float()
+        smooth = interpolate(batch, size, mode="bicubic", antialias=True)
+        return smooth.round().clamp(0, 255).byte().reshape(*pred.shape[:-2], *size)
+    if is_bicubic:
+        return np.asarray(Image.fromarray(pred).resize(size[::-1], Image.Resampling.BICUBIC))
+    source, target = np.ascontiguousarray(pred), np.empty(size, np.uint8)
+    cpu_extension().resize_levels(source.ctypes.data, source.shape, target.ctypes.data, size)
+    return target
+
+
+def prepare(pred: Any, mask: Any, is_bicubic: bool = False) -> tuple[Any, Any, Any]:
     """uint8 maps and boolean masks of one size and place, and whether their values were legal."""
     check_pixel_count(mask.shape[-2:])
     if 0 in pred.shape:
@@ -86,5 +109,5 @@ def prepare(pred: Any, mask: Any) -> tuple[Any, Any, Any]:
     elif "uint8" not in str(pred.dtype):
         raise InputError(f"pred must be uint8, or float in [0, 1], not {pred.dtype}")
     if tuple(pred.shape) != tuple(mask.shape):
-        pred = _resized(pred, tuple(mask.shape[-2:]))
+        pred = _resized(pred, tuple(mask.shape[-2:]), is_bicubic)
     return pred, foreground(mask), is_legal

@@ -12,11 +12,16 @@ from fastsod.ops import metrics_reference
 from fastsod.ops.checks import check_tensor
 from fastsod.ops.dispatch import choose_backend, launch
 from fastsod.ops.registration import register
-from fastsod.score_rows import COLUMNS, check_pixel_count
+from fastsod.score_rows import COLUMNS, Protocol, check_pixel_count
 
 
 def saliency_metrics(
-    preds: Tensor | Sequence[Tensor], masks: Tensor | Sequence[Tensor], weighted_f: bool = True
+    preds: Tensor | Sequence[Tensor],
+    masks: Tensor | Sequence[Tensor],
+    weighted_f: bool = True,
+    *,
+    normalise: bool = True,
+    matlab: bool = False,
 ) -> Tensor:
     """One float64 row of scores and curves per image, laid out as `fastsod.score_rows` says.
 
@@ -24,6 +29,8 @@ def saliency_metrics(
         preds: uint8 maps on one device: a batch (B, H, W), or a list of maps (H, W) of any sizes.
         masks: a boolean mask of each map's size.
         weighted_f: whether to compute the costliest score. If not, its column is NaN.
+        normalise: whether each map is stretched to [0, 1].
+        matlab: whether halves, thresholds and ties go as in Fan's MATLAB scripts.
     """
     if len(preds) != len(masks):
         raise InputError(f"preds and masks must pair up, but number {len(preds)} and {len(masks)}")
@@ -39,9 +46,10 @@ def saliency_metrics(
     if preds[0].numel() == 0:
         return _score_output(list(preds))
     backend = choose_backend("metrics", preds[0])
+    protocol = Protocol(weighted_f, normalise, matlab)
     if backend == "reference":
-        return metrics_reference.saliency_metrics(_images(preds), _images(masks), weighted_f)
-    rows: Tensor = _score_op(list(preds), list(masks), weighted_f, backend)
+        return metrics_reference.saliency_metrics(_images(preds), _images(masks), protocol)
+    rows: Tensor = _score_op(list(preds), list(masks), *protocol, backend)
     return rows
 
 
@@ -59,13 +67,20 @@ def image_addresses(preds: list[Tensor], masks: list[Tensor]) -> list[tuple[int,
     return images
 
 
-def _score(preds: list[Tensor], masks: list[Tensor], weighted_f: bool, backend: str) -> Tensor:
+def _score(
+    preds: list[Tensor],
+    masks: list[Tensor],
+    weighted_f: bool,
+    normalise: bool,
+    matlab: bool,
+    backend: str,
+) -> Tensor:
     preds, masks = [pred.contiguous() for pred in preds], [mask.contiguous() for mask in masks]
     images, rows = image_addresses(preds, masks), _score_output(preds)
     scratch = []
     if rows.is_cuda:
         scratch = [preds[0].new_empty(cuda_extension().metrics_scratch_bytes(images, weighted_f))]
-    launch("metrics", backend, rows.device, images, rows, weighted_f, *scratch)
+    launch("metrics", backend, rows.device, images, rows, (weighted_f, normalise, matlab), *scratch)
     return rows
 
 

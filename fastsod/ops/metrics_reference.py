@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from fastsod.score_rows import CURVES, LEVELS, SCALARS
+from fastsod.score_rows import CURVES, LEVELS, SCALARS, Protocol
 
 EPSILON = 2.0**-52
 
@@ -15,12 +15,17 @@ def _ratio(a: Tensor, b: Tensor) -> Tensor:
     return torch.where(b == 0, 0, a / b)
 
 
-def _stretched(pred: Tensor) -> Tensor:
-    # The divisor is a tensor because CUDA would multiply by a number's reciprocal, which rounds
+def _ends(pred: Tensor, normalise: bool) -> tuple[int, int]:
+    """The levels that stand for 0 and 1."""
+    lowest, highest = (int(level) for level in pred.aminmax())
+    return (lowest, highest) if normalise and lowest < highest else (0, 255)
+
+
+def _stretched(pred: Tensor, zero: int, one: int) -> Tensor:
+    # The divisors are tensors because CUDA would multiply by a number's reciprocal, which rounds
     # differently and moves some levels into the neighbouring threshold bin.
-    unit = pred / pred.new_tensor([255], dtype=torch.float64)
-    lowest, highest = unit.aminmax()
-    return unit if lowest == highest else (unit - lowest) / (highest - lowest)
+    white, span = pred.new_tensor([[255], [one / 255 - zero / 255]], dtype=torch.float64)
+    return torch.div(pred / white - zero / 255, span)
 
 
 def _binary_scores(hits: Tensor, positives: Tensor, mask: Tensor) -> dict[str, Tensor]:
@@ -43,25 +48,54 @@ def _binary_scores(hits: Tensor, positives: Tensor, mask: Tensor) -> dict[str, T
         for (decision, truth), count in cells.items():
             a, c = decision - positives / pixels, truth - truths / pixels
             aligned += count * (1 + 2 * a * c / (a * a + c * c + EPSILON)) ** 2 / 4
-    f = _ratio(1.3 * precision * recall, 0.3 * precision + recall)
-    return {"precision": precision, "recall": recall, "f": f, "e": aligned / (pixels - 1 + EPSILON)}
+    false_alarms, background = positives - hits, pixels - truths
+    rejections = background - false_alarms
+    specificity = _ratio(rejections, background)
+    chance = positives * truths + (pixels - positives) * background  # times pixels²
+    return {
+        "precision": precision,
+        "recall": recall,
+        "f": _ratio(1.3 * precision * recall, 0.3 * precision + recall),
+        "e": aligned / (pixels - 1 + EPSILON),
+        "iou": _ratio(hits, positives + truths - hits),
+        "dice": _ratio(2 * hits, positives + truths),
+        "specificity": specificity,
+        "fpr": _ratio(false_alarms, background),
+        "ber": 1 - (recall + specificity) / 2,
+        "accuracy": (hits + rejections) / pixels,
+        "kappa": _ratio((hits + rejections) * pixels - chance, pixels**2 - chance),
+        **{"hits": hits, "false_alarms": false_alarms, "foreground": truths},
+    }
 
 
-def _curves(saliency: Tensor, mask: Tensor) -> dict[str, Tensor]:
-    bins = (saliency * 255).long()
-    hits, positives = (
-        torch.bincount(chosen, minlength=LEVELS).flip(0).cumsum(0)
-        for chosen in (bins[mask], bins.flatten())
-    )
-    return _binary_scores(hits, positives, mask)
-
-
-def _adaptive(pred: Tensor, mask: Tensor) -> dict[str, Tensor]:
-    lowest, highest = (int(level) for level in pred.aminmax())
-    zero, one = (0, 255) if lowest == highest else (lowest, highest)
-    levels = pred.long() - zero
-    positive = levels * pred.numel() >= min(2 * int(levels.sum()), (one - zero) * pred.numel())
+def _decided(positive: Tensor, mask: Tensor) -> dict[str, Tensor]:
     return _binary_scores((positive & mask).sum(), positive.sum(), mask)
+
+
+def _curves(saliency: Tensor, mask: Tensor, matlab: bool) -> dict[str, Tensor]:
+    def of_passed(passed: Tensor) -> dict[str, Tensor]:
+        """From how many of the thresholds each pixel passes."""
+        hits, positives = (
+            torch.bincount(chosen, minlength=LEVELS + 1)[1:].flip(0).cumsum(0)
+            for chosen in (passed[mask], passed.flatten())
+        )
+        return _binary_scores(hits, positives, mask)
+
+    if not matlab:
+        return of_passed((saliency * 255).long() + 1)
+    steps = [index * (1 / 255) for index in range(LEVELS // 2)]
+    rising = saliency.new_tensor(steps + [1 - step for step in reversed(steps)])
+    reached, exceeded = (
+        of_passed(torch.bucketize(saliency.contiguous(), rising, right=ties))
+        for ties in (True, False)
+    )
+    return reached | {"e": exceeded["e"]}
+
+
+def _adaptive(pred: Tensor, mask: Tensor, zero: int, one: int, matlab: bool) -> dict[str, Tensor]:
+    levels = pred.long() - zero
+    margin = levels * pred.numel() - min(2 * int(levels.sum()), (one - zero) * pred.numel())
+    return _decided(margin >= 0, mask) | ({"e": _decided(margin > 0, mask)["e"]} if matlab else {})
 
 
 def _object_similarity(values: Tensor) -> Tensor:
@@ -79,12 +113,13 @@ def _region_similarity(x: Tensor, y: Tensor) -> Tensor | float:
     return alpha / (beta + EPSILON)
 
 
-def _s_measure(saliency: Tensor, mask: Tensor) -> Tensor:
+def _s_measure(saliency: Tensor, mask: Tensor, matlab: bool) -> Tensor:
     if not mask.any() or mask.all():
         return saliency.mean() if mask.any() else 1 - saliency.mean()
     total = mask.sum() * _object_similarity(saliency[mask])
     total += (~mask).sum() * _object_similarity(1 - saliency[~mask])
-    row, column = (round(int(axis.sum()) / len(axis)) + 1 for axis in mask.nonzero(as_tuple=True))
+    centroid = (int(axis.sum()) / len(axis) for axis in mask.nonzero(as_tuple=True))
+    row, column = ((int(mean + 0.5) if matlab else round(mean)) + 1 for mean in centroid)
     for rows in (slice(row), slice(row, None)):
         for columns in (slice(column), slice(column, None)):
             if (quadrant := saliency[rows, columns]).numel():
@@ -123,20 +158,25 @@ def _weighted_f(saliency: Tensor, mask: Tensor) -> Tensor:
     return 2 * recall * precision / (recall + precision + EPSILON)
 
 
-def _row(pred: Tensor, mask: Tensor, weighted_f: bool) -> Tensor:
-    saliency = _stretched(pred)
-    adaptive, curves = _adaptive(pred, mask), _curves(saliency, mask)
+def _row(pred: Tensor, mask: Tensor, protocol: Protocol) -> Tensor:
+    ends = _ends(pred, protocol.normalise)
+    saliency = _stretched(pred, *ends)
+    adaptive, binary = _adaptive(pred, mask, *ends, protocol.matlab), _decided(saliency > 0.5, mask)
+    number, curves = saliency.new_tensor, _curves(saliency, mask, protocol.matlab)
     scalars = {
         "mae": (saliency - mask.double()).abs().mean(),
-        "s": _s_measure(saliency, mask),
-        "adp_f": adaptive["f"],
-        "adp_e": adaptive["e"],
-        "weighted_f": _weighted_f(saliency, mask) if weighted_f else saliency.new_tensor(torch.nan),
-        "is_empty": (~mask.any()).double(),
+        "s": _s_measure(saliency, mask, protocol.matlab),
+        "weighted_f": _weighted_f(saliency, mask) if protocol.weighted_f else number(torch.nan),
+        **{"is_empty": (~mask.any()).double(), "one": number(1), "pixels": number(mask.numel())},
+        **binary,
+        **{f"adp_{name}": adaptive[name] for name in CURVES},
+        **{f"bin_{name}": binary[name] for name in CURVES},
     }
     return torch.hstack([*(scalars[name] for name in SCALARS), *(curves[name] for name in CURVES)])
 
 
-def saliency_metrics(preds: Sequence[Tensor], masks: Sequence[Tensor], weighted_f: bool) -> Tensor:
+def saliency_metrics(
+    preds: Sequence[Tensor], masks: Sequence[Tensor], protocol: Protocol
+) -> Tensor:
     """One row of `fastsod.score_rows` for each uint8 map and boolean mask."""
-    return torch.stack([_row(*pair, weighted_f) for pair in zip(preds, masks, strict=True)])
+    return torch.stack([_row(*pair, protocol) for pair in zip(preds, masks, strict=True)])

@@ -5,8 +5,8 @@ from statistics import fmean
 
 from fastsod.data.dataset import Sample
 from fastsod.data.sheet import Strip, contact_sheet, sample_strip
+from fastsod.evaluation.saliency import maps_of_samples, score_maps
 from fastsod.inference import Predictor
-from fastsod.inference.validation import score_samples
 from fastsod.metrics import SaliencyMetrics
 from fastsod.models.weights import read_training, save_model
 from fastsod.train.folder import RunFolder
@@ -50,8 +50,10 @@ class Monitor:
         )
         results = {}
         for dataset in self.sources.val:
-            metrics = score_samples(predictor, dataset.samples[processes.rank :: processes.count])
-            results[dataset.name] = metrics.across_processes()
+            own = dataset.samples[processes.rank :: processes.count]
+            masks = [sample.mask for sample in own if sample.mask]
+            scored, _ = score_maps(masks, {"": maps_of_samples(predictor, own)}, dataset.name)
+            results[dataset.name] = scored[""].across_processes()
         if self.journal is not None:
             self._record(step, results, self.journal)
             shown = (self.sources.val or self.sources.data)[0].samples

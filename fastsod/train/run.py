@@ -8,8 +8,8 @@ import torch
 from fastsod.data.demo import write_demo
 from fastsod.data.store import check_decoding
 from fastsod.errors import InputError
-from fastsod.files import write_json
-from fastsod.metrics import format_scores
+from fastsod.evaluation import Table, as_text
+from fastsod.files import json_text, write_text
 from fastsod.models import Network, Outputs, load_model
 from fastsod.models.network import ModelConfig
 from fastsod.models.presets import at_size, build_model, preset_config
@@ -115,7 +115,8 @@ def finish_run(loop: Loop, report: Callable[[str], None]) -> None:
     results = loop.run(report)
     report(f"Trained for {loop.position.step} steps; the run is in {loop.folder.path}")
     if results and loop.processes.leads:
-        write_json(loop.folder.scores, {name: item.compute() for name, item in results.items()})
+        scores = {name: item.compute() for name, item in results.items()}
+        write_text(loop.folder.scores, json_text(scores))
     for name, metrics in results.items():
-        report(f"\n{name}\n{format_scores(metrics)}")
+        report(f"\n{name}\n{as_text([Table(name, {'': metrics})])}")
     loop.processes.wait()

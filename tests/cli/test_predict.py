@@ -6,6 +6,7 @@ import pytest
 from PIL import Image
 
 import fastsod
+from tests.datasets import score_folder
 
 
 @pytest.fixture
@@ -45,9 +46,7 @@ def test_rgbd_maps_score_as_the_trainers_validation_did(command, rgbd_run, scene
     )
     assert "near is bright" in output
     expected = json.loads((rgbd_run / "scores.json").read_text())[str(data)]
-    assert fastsod.metrics.score_folder(tmp_path, data / "masks").compute() == pytest.approx(
-        expected
-    )
+    assert score_folder(tmp_path, data / "masks") == pytest.approx(expected)
 
 
 def test_depth_polarity_is_honoured_and_never_guessed_from_one_map(rgbd_run, scenes):

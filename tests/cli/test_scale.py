@@ -6,7 +6,7 @@ import sys
 import pytest
 import torch
 
-from fastsod.metrics import score_folder
+from tests.datasets import score_folder
 from tests.runs import BRIEF, log_rows, settings, weights
 
 PLAIN_SGD = ["--precision=fp32", "--set=optimiser=sgd", "--set=schedule=steps", "--set=clip_norm=0"]
@@ -46,7 +46,7 @@ def test_two_processes_alternate_as_one_that_accumulates(command, train_briefly,
     options = ("--weights", tmp_path / "two", "--precision=fp32", "--device=cpu", "--split", odd)
     command("predict", scenes / "masks", *options, "--out", tmp_path / "maps")
     (scores,) = json.loads((tmp_path / "two/scores.json").read_text()).values()
-    expected = score_folder(tmp_path / "maps", scenes / "masks", str(odd)).compute()
+    expected = score_folder(tmp_path / "maps", scenes / "masks", str(odd))
     assert scores["count"] == 7
     assert scores == pytest.approx(expected, abs=1e-4)  # Other batches round otherwise.
 

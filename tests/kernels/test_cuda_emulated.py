@@ -10,6 +10,7 @@ import fastsod
 from fastsod.doctor.samples import ranking_arguments
 from fastsod.ops import dispatch, saliency_metrics
 from fastsod.ops.metrics import image_addresses
+from fastsod.score_rows import Protocol
 from tests.backends import Target, assert_matches_reference
 from tests.kernels.building import build_module, import_library
 from tests.ops.test_metrics import as_tensors
@@ -44,16 +45,16 @@ def test_ranking(emulated, order, trim, given, monkeypatch):
     assert_matches_reference(op, inputs, Target("auto", "cpu"))
 
 
-@pytest.mark.parametrize("weighted_f", [True, False])
-def test_metrics(emulated, order, weighted_f):
+@pytest.mark.parametrize("protocol", [Protocol(), Protocol(False, False, True)], ids=str)
+def test_metrics(emulated, order, protocol):
     preds, masks = as_tensors([*awkward_pairs()[::-2], *awkward_pairs()[-2:], soft_scene(90, 110)])
     with fastsod.use_backend("reference"):
-        expected = saliency_metrics(preds, masks, weighted_f)
+        expected = saliency_metrics(preds, masks, **protocol._asdict())
     images = image_addresses(preds, masks)
     assert len(images) > 64, "more than one group of launches"
     scratch = torch.full(
-        (emulated.metrics_scratch_bytes(images, weighted_f),), 171, dtype=torch.uint8
+        (emulated.metrics_scratch_bytes(images, protocol.weighted_f),), 171, dtype=torch.uint8
     )
     rows = torch.full_like(expected, -1)
-    emulated.metrics(images, rows.data_ptr(), weighted_f, scratch.data_ptr(), order)
+    emulated.metrics(images, rows.data_ptr(), protocol, scratch.data_ptr(), order)
     torch.testing.assert_close(rows, expected, rtol=0, atol=1e-12, equal_nan=True)

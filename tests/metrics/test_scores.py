@@ -8,9 +8,10 @@ from PIL import Image
 import fastsod
 from benchmarks.peers import pysodmetrics_scores
 from fastsod.doctor.samples import metrics_arguments
-from fastsod.metrics import SaliencyMetrics, score_folder
-from fastsod.metrics.inputs import prepare
+from fastsod.metrics import SaliencyMetrics
+from fastsod.metrics.inputs import prepare, resize_bilinear
 from tests.backends import HAS_GPU
+from tests.datasets import score_folder
 from tests.real_data import real_data
 from tests.scenes import soft_scene
 
@@ -73,9 +74,7 @@ def test_published_maps_agree_with_pysodmetrics(method):
         [np.asarray(Image.open(folder / path.name).convert("L")) for folder in (maps, masks)]
         for path in masks.iterdir()
     ]
-    assert score_folder(maps, masks).compute() == pytest.approx(
-        pysodmetrics_scores(pairs), abs=1e-9
-    )
+    assert score_folder(maps, masks) == pytest.approx(pysodmetrics_scores(pairs), abs=1e-9)
 
 
 @pytest.mark.parametrize("device", ["cpu", *["cuda"] * HAS_GPU])
@@ -103,7 +102,13 @@ def test_a_prediction_is_resized_to_its_mask_without_antialiasing():
     assert scores(pred, mask) == pytest.approx(scores(resized.round().byte(), mask), abs=1e-4)
 
 
-@pytest.mark.filterwarnings("ignore:.*fork")
+@pytest.mark.parametrize("size", [(2, 1), (5, 90), (14, 18), (21, 27), (3, 4)], ids=str)
+def test_the_resizing_kernel_rounds_as_its_reference(size):
+    pred = np.random.default_rng(0).integers(0, 256, (7, 9), np.uint8)
+    expected = resize_bilinear(pred, size).round()
+    np.testing.assert_array_equal(prepare(pred, np.ones(size, bool))[0], expected)
+
+
 def test_a_batch_of_tensors_is_prepared_as_its_images_are():
     """A GPU's batches go through whole. Each mask has its own rule for 1."""
     preds, masks = metrics_arguments(2, 20, 30)
@@ -117,6 +122,7 @@ def test_a_batch_of_tensors_is_prepared_as_its_images_are():
         np.testing.assert_array_equal(truths[index], expected[1])
 
 
+@pytest.mark.filterwarnings("ignore:.*fork")
 def test_batches_can_be_scored_in_a_forked_process():
     batch = tuple(zip(soft_scene(24, 24), soft_scene(24, 36), strict=True))
     expected = scores(*batch)

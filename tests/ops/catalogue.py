@@ -78,7 +78,7 @@ METRICS = Entry(
     sizes=_between((1, 3), (1, 70), (2, 70)),
     registered=lambda inputs, backend: (
         torch.ops.fastsod.saliency_metrics,
-        ([inputs[0]], [inputs[1]], True, backend),
+        ([inputs[0]], [inputs[1]], True, True, False, backend),
     ),
 )
 DIFFERENTIABLE = {"wgi": WGI, "attention": ATTENTION, "ranking": RANKING}

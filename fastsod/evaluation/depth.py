@@ -1,0 +1,164 @@
+"""Depth maps and DMSF-Net checkpoints against depth, and how their scores go with S."""
+
+import math
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fastsod.data.depth import read_raw_depth
+from fastsod.data.layout import Layout
+from fastsod.data.pairing import find_partners, list_files
+from fastsod.errors import InputError, name_some
+from fastsod.evaluation import saliency
+from fastsod.evaluation.results import Table, check_subject
+from fastsod.evaluation.selection import Contest, Map, Maps, Selection, saved_maps
+from fastsod.evaluation.trees import find_maps
+from fastsod.metrics import DepthMetrics, DepthProtocol
+from fastsod.metrics.bootstrap import RESAMPLES
+from fastsod.metrics.scores import Values
+from fastsod.progress import progress
+from fastsod.threads import map_in_threads
+
+if TYPE_CHECKING:
+    from fastsod.inference import Predictor
+
+RELATIVE_MAX = math.nextafter(1, 2)  # so that level 255 counts
+
+
+class _NetworkDepth:
+    def __init__(self, predictor: "Predictor", layout: Layout, truths: Sequence[Path]) -> None:
+        predictor.check_trained("depth")
+        photos = find_partners(truths, list_files(layout.folders["image"]), "photo")
+        self.predictor, self.photos = predictor, dict(zip(truths, photos, strict=True))
+
+    def __call__(self, truths: Sequence[Path]) -> Any:
+        return (self.predictor.estimate_depth(self.photos[truth]) for truth in truths)
+
+
+def _read(source: Map, units_per_metre: float) -> tuple[NDArray[Any], bool]:
+    """Metres, or relative depth; and whether it is the latter."""
+    if not isinstance(source, Path):
+        return source, True
+    raw = read_raw_depth(source)
+    if raw.dtype == np.uint8:
+        return raw / 255, True
+    return raw if raw.dtype.kind == "f" else raw / units_per_metre, False
+
+
+def _protocol(
+    contest: Contest, align: str, limits: Mapping[str, Any]
+) -> tuple[DepthProtocol, bool]:
+    """One for all of a dataset's methods, and whether its ground truth is relative."""
+    first = contest.truths[:1]
+    sources = [*first, *(source for maps in contest.methods.values() for source in maps(first))]
+    is_relative, *others = (_read(source, 1)[1] for source in sources)
+    if align == "auto":
+        align = "scale-shift" if is_relative or any(others) else "none"
+    if is_relative and limits.get("max_depth", math.inf) == math.inf:
+        limits = {**limits, "max_depth": RELATIVE_MAX}
+    return DepthProtocol(align, **limits), is_relative  # type: ignore[arg-type]
+
+
+def _score(contest: Contest, align: str, units: float, limits: Mapping[str, Any]) -> Table:
+    protocol, is_relative = _protocol(contest, align, limits)
+
+    def score(case: tuple[Any, ...]) -> list[Values]:
+        (truth, is_8_bit), rows = _read(case[0], units), []
+        if is_8_bit != is_relative:
+            raise InputError(f"only one of {case[0]} and {contest.truths[0]} is an 8-bit map")
+        for method, source in zip(contest.methods, case[1:], strict=True):
+            estimate, _ = _read(source, units)
+            try:
+                rows.append(protocol.score(estimate, truth))
+            except InputError as error:
+                raise InputError(f"cannot score {method} against {case[0]}: {error}") from error
+        return rows
+
+    metrics = {method: DepthMetrics(protocol) for method in contest.methods}
+    truths = contest.truths
+    cases = zip(truths, *(maps(truths) for maps in contest.methods.values()), strict=True)
+    for rows in progress(map_in_threads(score, cases), f"Scoring {contest.dataset}", len(truths)):
+        for own, row in zip(metrics.values(), rows, strict=True):
+            own.rows.append(row)
+    unit = "8-bit truth as stored, value / 255" if is_relative else "metres"
+    facts = f"{unit}, from {protocol.min_depth:g} to {protocol.max_depth:g}"
+    crop = ", NYU's crop" if protocol.nyu_crop else ""
+    table = Table(contest.dataset, metrics, f"alignment {protocol.align}; {facts}{crop}", contest)
+    table.notes.append(f"Scored with {table.protocol}.")
+    counted = next(iter(metrics.values())).counted()
+    if blank := [truth.name for truth, counts in zip(truths, counted, strict=True) if not counts]:
+        table.notes.append(f"Left out for having no valid pixel: {name_some(blank)}")
+    return table
+
+
+def _pearson(a: Values, b: Values) -> float | None:
+    return float(np.corrcoef(a, b)[0, 1]) if np.ptp(a) > 0 and np.ptp(b) > 0 else None
+
+
+def _saliency_methods(
+    contest: Contest, folders: Mapping[str, Path]
+) -> tuple[list[Path], dict[str, Maps]]:
+    """The masks that go with the depth maps, and the saliency maps of the methods that have any."""
+    networks = {
+        name: maps.predictor
+        for name, maps in contest.methods.items()
+        if isinstance(maps, _NetworkDepth)
+        and "saliency" not in maps.predictor.model.untrained_outputs
+    }
+    if folders and "mask" not in contest.layout.folders:
+        raise InputError(f"--saliency needs --gt to be a dataset with masks: {contest.dataset}")
+    if not (folders or networks) or "mask" not in contest.layout.folders:
+        return [], {}
+    masks = find_partners(contest.truths, list_files(contest.layout.folders["mask"]), "mask")
+    methods = {
+        name: saliency.network_maps(predictor, contest.layout, masks)
+        for name, predictor in networks.items()
+    }
+    for name, folder in folders.items():
+        # With one method, the two folders need not share a name.
+        name = next(iter(contest.methods)) if len(contest.methods) == len(folders) == 1 else name
+        if name not in contest.methods:
+            raise InputError(f"{folder} is for {name}, which has no depth; name both as NAME=DIR")
+        files = find_partners(masks, list_files(folder), "prediction")
+        methods[name] = saved_maps(dict(zip(masks, files, strict=True)))
+    return masks, methods
+
+
+def _correlate(table: Table, masks: Sequence[Path], methods: Mapping[str, Maps]) -> None:
+    scored, _ = saliency.score_maps(masks, methods, table.dataset, scores="s", per_image=True)
+    for method, metrics in scored.items():
+        s, depth = metrics.per_image()["s"], table.metrics[method]
+        table.extra_per_image[method] = {"s": s.tolist()}
+        table.correlations[method] = {
+            key: _pearson(s[depth.counted()], values[depth.counted()])
+            for key, values in depth.per_image().items()
+        }
+
+
+def evaluate_depth(
+    selection: Selection,
+    *,
+    saliency_maps: Sequence[str | Path] = (),
+    align: str = "auto",
+    units_per_metre: float = 1000,
+    lead_of: str | None = None,
+    resamples: int = RESAMPLES,
+    **limits: Any,
+) -> list[Table]:
+    """A table for each dataset, as `fastsod eval-depth` makes. `limits` are `DepthProtocol`'s."""
+    contests, tables = selection.contests("depth", _NetworkDepth), []
+    check_subject(lead_of, contests)
+    folders: dict[str, dict[str, Path]] = {contest.dataset: {} for contest in contests}
+    for argument in saliency_maps:
+        for method, dataset, folder in find_maps(argument, "mask", list(folders), []):
+            folders[dataset][method] = folder
+    salient = [_saliency_methods(contest, folders[contest.dataset]) for contest in contests]
+    for contest, (masks, methods) in zip(contests, salient, strict=True):
+        tables.append(table := _score(contest, align, units_per_metre, limits))
+        if methods:
+            _correlate(table, masks, methods)
+        table.find_leads(lead_of, resamples)
+    return tables

@@ -1,0 +1,74 @@
+"""The files that an evaluation writes."""
+
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+from fastsod.data.depth import DEPTH_SUFFIXES
+from fastsod.data.pairing import files_in
+from fastsod.errors import InputError
+from fastsod.evaluation import records
+from fastsod.evaluation.results import Table
+from fastsod.evaluation.tables import as_latex, as_markdown
+from fastsod.files import write_text
+
+FIGURE_KINDS, FIGURE_FORMATS = ("pr", "f", "e", "roc"), ("pdf", "png")
+
+
+def _as_html(tables: Sequence[Table]) -> str:
+    from fastsod.evaluation.page import as_html  # Matplotlib takes longer to import than scoring.
+
+    return as_html(tables)
+
+
+WRITERS = {
+    **{"json": records.as_json, "csv": records.as_csv, "per_image": records.as_per_image_csv},
+    **{"markdown": as_markdown, "latex": as_latex, "html": _as_html},
+}
+
+
+@dataclass(frozen=True)
+class Outputs:
+    """Where to write what. Paths that would harm the inputs are refused at once."""
+
+    json: Path | None = None
+    csv: Path | None = None
+    per_image: Path | None = None
+    markdown: Path | None = None
+    latex: Path | None = None
+    html: Path | None = None
+    curves: Path | None = None  # a folder
+
+    def __post_init__(self) -> None:
+        taken: set[Path] = set()
+        for kind, path in asdict(self).items():
+            if path is None:
+                continue
+            option, path = f"--{kind.replace('_', '-')} {path}", Path(path)
+            if path.resolve() in taken:
+                raise InputError(f"{option} is where another output goes")
+            taken.add(path.resolve())
+            if path.exists() and path.is_dir() != (kind == "curves"):
+                raise InputError(f"{option} must be a {'folder' if kind == 'curves' else 'file'}")
+            if path.name.lower().endswith((*DEPTH_SUFFIXES, ".safetensors")):
+                raise InputError(f"{option} is named like an input; choose another name")
+            if path.is_dir() and any(file.stem not in FIGURE_KINDS for file in files_in(path)):
+                raise InputError(f"{option} holds other pictures; choose a folder of its own")
+
+    @property
+    def need_each_image(self) -> bool:
+        return bool(self.per_image or self.html)
+
+    def write(self, tables: Sequence[Table]) -> None:
+        for kind, text_of in WRITERS.items():
+            if path := getattr(self, kind):
+                write_text(Path(path), text_of(tables))
+        if self.curves is None:
+            return
+        from fastsod.evaluation.figures import draw_curves
+
+        write_text(Path(self.curves, "curves.csv"), records.as_curves_csv(tables))
+        for kind in FIGURE_KINDS:
+            drawn = draw_curves([(table, kind) for table in tables], tables, FIGURE_FORMATS)
+            for suffix, content in zip(FIGURE_FORMATS, drawn, strict=True):
+                Path(self.curves, f"{kind}.{suffix}").write_bytes(content)

@@ -1,0 +1,68 @@
+"""One self-contained web page: the tables, the curves, and each method's worst images."""
+
+import base64
+import io
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import jinja2
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image
+
+from fastsod import __version__
+from fastsod.data import images
+from fastsod.data.pairing import files_in, pair
+from fastsod.data.sheet import CELL, shrunk
+from fastsod.evaluation.figures import KINDS, draw_curves
+from fastsod.evaluation.results import Table
+from fastsod.evaluation.saliency import read_map
+from fastsod.evaluation.tables import grid, notes, printable
+
+WORST_COUNT = 6
+
+
+def _address(content: bytes, kind: str) -> str:
+    return f"data:image/{kind};base64,{base64.b64encode(content).decode()}"
+
+
+def _picture(values: NDArray[Any]) -> str:
+    Image.fromarray(shrunk(values)).save(file := io.BytesIO(), "jpeg", quality=85)
+    return _address(file.getvalue(), "jpeg")
+
+
+def _worst(table: Table, method: str, photos: dict[Path, Path]) -> Iterator[dict[str, Any]]:
+    s = table.metrics[method].per_image()["s"]
+    indices = np.argsort(s, kind="stable")[: min(WORST_COUNT, table.count)]  # NaN comes last.
+    masks = [table.contest.truths[index] for index in indices]
+    for index, mask, source in zip(
+        indices, masks, table.contest.methods[method](masks), strict=True
+    ):
+        shown = {"mask": images.read_mask(mask), "map": read_map(source)}
+        if mask in photos:
+            shown = {"photo": np.asarray(images.open_photo(photos[mask], CELL)), **shown}
+        pictures = {kind: _picture(values) for kind, values in shown.items()}
+        yield {"name": printable(mask.name), "s": s[index], "pictures": pictures}
+
+
+def _section(table: Table, tables: Sequence[Table]) -> dict[str, Any]:
+    (curves,) = draw_curves([(table, kind) for kind in KINDS], tables, ["svg"])
+    folder = table.contest.layout.folders.get("image")
+    offered = files_in(folder) if folder else []
+    photos = pair(table.contest.truths, offered, "photo").partners if offered else {}
+    return {
+        "name": printable(table.dataset),
+        "rows": grid(table),
+        "method_count": len(table.scores),
+        "notes": notes(table),
+        "curves": _address(curves, "svg+xml"),
+        "worst": [(printable(name), list(_worst(table, name, photos))) for name in table.metrics],
+    }
+
+
+def as_html(tables: Sequence[Table]) -> str:
+    source = Path(__file__).with_suffix(".html").read_text("utf-8")
+    sections = [_section(table, tables) for table in tables]
+    page = jinja2.Environment(autoescape=True).from_string(source)
+    return page.render(sections=sections, protocol=tables[0].protocol, version=__version__)
