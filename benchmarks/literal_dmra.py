@@ -96,7 +96,7 @@ class Fusion(nn.ModuleDict):
 
 
 class LiteralDMRA(nn.Module):
-    """Returns saliency logits for inputs whose sides 16 divides."""
+    """Returns lists of saliency logits and of depth. 16 must divide the sides of its inputs."""
 
     def __init__(self, with_wgi=False, align_corners=False):
         super().__init__()
@@ -133,4 +133,4 @@ class LiteralDMRA(nn.Module):
         branches.append(self.up(self.fusion.branch(5, pool(pool(fused))), 4))
         mixed = sum(shares[:, [index]] * branch for index, branch in enumerate(branches))
         logits = self.up(self.fusion.recur(mixed), 4)
-        return logits[:, 1:] - logits[:, :1]
+        return [logits[:, 1:] - logits[:, :1]], []

@@ -1,5 +1,7 @@
 """Tensors as kernels read and write them. Each helper is free where nothing has to change."""
 
+from collections.abc import Sequence
+
 import torch
 from torch import Tensor
 
@@ -12,9 +14,9 @@ def dense_float(tensor: Tensor) -> Tensor:
     return as_dtype(tensor, torch.float32).contiguous()
 
 
-def empty_map(like: Tensor, channels: int) -> Tensor:
+def empty_map(like: Tensor, channels: int, size: Sequence[int] = ()) -> Tensor:
     """A channels-last (B, channels, H, W) map."""
-    shape = (like.shape[0], channels, *like.shape[2:])
+    shape = (like.shape[0], channels, *(size or like.shape[2:]))
     return torch.empty(
         shape, dtype=like.dtype, device=like.device, memory_format=torch.channels_last
     )

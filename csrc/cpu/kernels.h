@@ -69,4 +69,65 @@ struct Size {
 // Bilinear without antialiasing, exactly, with halves rounded to even.
 void resize_levels(const uint8_t* source, Size from, uint8_t* target, Size to);
 
+// The layers below take channels-last maps, of bf16 or of floats, with at least one value.
+
+struct Activation {
+  const float* slope;  // below zero: 1 for none, 0 for ReLU
+  int64_t is_hard_swish;
+};
+
+// A convolution that keeps the map's size. `tile` is the side of the outputs computed together: 1
+// for the direct way, and else Winograd's F(2, 3) or, for floats, F(4, 3) or F(2, 5).
+struct ConvSizes {
+  int64_t batch, height, width, inputs, outputs, side, dilation, tile, is_bfloat;
+};
+
+int64_t packed_filter_words(ConvSizes sizes);
+// `weight` is (outputs, side, side, inputs), or if transposed that of the opposite convolution.
+void pack_filter(const float* weight, bool is_transposed, float* packed, ConvSizes sizes,
+                 int threads);
+// `bias` and `residual` may be null. Both are added before the activation.
+void convolve(const void* input, const float* packed, const float* bias, const void* residual,
+              Activation activation, void* out, ConvSizes sizes, int threads);
+void filter_gradient(const void* input, const void* grad_out, float* grad_weight, float* grad_bias,
+                     ConvSizes sizes, int threads);
+
+struct PixelSizes {
+  int64_t pixels, channels, is_bfloat;
+};
+
+// `statistics` is (4, channels): mean, scale, bias and variance. `normalise` reads the first three.
+void find_statistics(const void* map, const float* weight, const float* bias, double epsilon,
+                     float* statistics, PixelSizes sizes, int threads);
+void normalise(const void* map, const float* statistics, Activation activation, void* out,
+               PixelSizes sizes, int threads);
+// `gradients` is (3, channels): of the weight, the bias, and each channel's part of the slope's.
+void normalise_backward(const void* grad_out, const void* map, const float* statistics,
+                        Activation activation, double epsilon, void* grad_map, float* gradients,
+                        PixelSizes sizes, int threads);
+
+struct PoolSizes {
+  int64_t batch, channels, is_bfloat;
+  Size from, to;
+  int64_t side, stride, padding;
+};
+
+// `marks`, shaped like `out`, say where each maximum was. They may be null.
+void max_pool(const void* map, void* out, uint8_t* marks, PoolSizes sizes, int threads);
+void max_pool_backward(const void* grad_out, const uint8_t* marks, void* grad_map, PoolSizes sizes,
+                       int threads);
+
+struct ResampleSizes {
+  int64_t batch, channels, is_bfloat;
+  Size from, to;
+};
+
+// A matrix in compressed rows.
+struct Taps {
+  const int64_t *starts, *sources;
+  const float* weights;
+};
+
+void resample(const void* map, Taps down, Taps across, void* out, ResampleSizes sizes, int threads);
+
 }  // namespace fastsod

@@ -82,28 +82,38 @@ void fill_panel(const Lines& columns, float* panel, int64_t width) {
   }
 }
 
-template <Precision kPrecision>
-void multiply_block(const Lines& left, const Right& right, Range block, int64_t first_inner,
-                    const Product& product, Lookahead* lookahead) {
+// Calls visit(first row, tile count, kernel_for), where kernel_for(width) suits those tiles.
+template <Precision kPrecision, class Visit>
+void for_tiles(const Lines& left, int64_t columns, bool has_one_panel, Visit visit) {
   const auto& kernels =
       left.inner_stride == 1 ? kMicroKernels<kPrecision, true> : kMicroKernels<kPrecision, false>;
-  const int64_t tile_rows = right.columns() <= kLanes ? kNarrowTileRows : kTileRows;
+  const int64_t tile_rows = columns <= kLanes ? kNarrowTileRows : kTileRows;
   for (int64_t row = 0; row < left.count;) {
     // The last two tiles share their rows evenly: a tile of one or two runs at half speed.
     const int64_t rest = left.count - row;
     const int64_t rows = rest <= tile_rows ? rest : lesser(tile_rows, (rest + 1) / 2);
     // A tile's rows meet every panel while they are in the L1 cache. With one, tiles go together.
-    const bool has_more = block.size() <= kPanelWidth && rest >= 2 * tile_rows;
+    const bool has_more = has_one_panel && rest >= 2 * tile_rows;
     const int64_t count = has_more ? rest / tile_rows - (rest % tile_rows != 0) : 1;
+    visit(row, count,
+          [&](int64_t width) { return kernels[(rows - 1) * kPanelVectors + width / kLanes - 1]; });
+    row += count * rows;
+  }
+}
+
+template <Precision kPrecision>
+void multiply_block(const Lines& left, const Right& right, Range block, int64_t first_inner,
+                    const Product& product, Lookahead* lookahead) {
+  const auto visit = [&](int64_t row, int64_t count, auto kernel_for) {
     for (int64_t column = block.begin; column < block.end; column += kPanelWidth) {
       const int64_t width = right.panel_width(column);
       const Tiles tiles{left.data + row * left.stride, right.at(column, first_inner),
                         product.data + row * product.stride + column, count,
                         product.may_overrun ? width : lesser(width, block.end - column)};
-      kernels[(rows - 1) * kPanelVectors + width / kLanes - 1](left, product, tiles, lookahead);
+      kernel_for(width)(left, product, tiles, lookahead);
     }
-    row += count * rows;
-  }
+  };
+  for_tiles<kPrecision>(left, right.columns(), block.size() <= kPanelWidth, visit);
 }
 
 void multiply_stretch(const Lines& left, const Right& right, Range block, int64_t first_inner,
@@ -140,6 +150,21 @@ void Right::fill(const Lines& columns, int64_t first_column, int64_t first_inner
                  panel_width(first_column + column));
     }
   }
+}
+
+void multiply_panel(const Lines& rows, const float* panel, int64_t width, Precision precision,
+                    Product product, Lookahead* lookahead) {
+  for_blocks({0, rows.inner}, kMostSteps, 4, [&](Range inner) {
+    const Lines left = rows.part(0, rows.count, inner.begin, inner.size());
+    const auto visit = [&](int64_t row, int64_t count, auto kernel_for) {
+      const Tiles tiles{left.data + row * left.stride, panel + inner.begin * width,
+                        product.data + row * product.stride, count, width};
+      kernel_for(width)(left, product, tiles, lookahead);
+    };
+    precision == Precision::kFloat ? for_tiles<Precision::kFloat>(left, width, true, visit)
+                                   : for_tiles<precision_for(true)>(left, width, true, visit);
+    product.mode = Mode::kAdd;
+  });
 }
 
 void multiply(const Lines& rows, const Right& right, const Product& product, Lookahead* lookahead) {

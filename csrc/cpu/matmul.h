@@ -1,5 +1,5 @@
-// The matrix product under attention and WGI fusion: one register-tiled micro-kernel, written with
-// the compilers' vector types so that it serves AVX-512, AVX2, SSE and NEON.
+// The matrix product under attention and the convolutions: one register-tiled micro-kernel, written
+// with the compilers' vector types so that it serves AVX-512, AVX2, SSE and NEON.
 #pragma once
 
 #include "cpu/lookahead.h"
@@ -46,6 +46,10 @@ inline Lines columns_of(const float* matrix, int64_t rows, int64_t columns, int6
   return {matrix, columns, rows, 1, stride};
 }
 
+inline int64_t panel_width(int64_t columns, int64_t first) {
+  return lesser<int64_t>(round_up(columns - first, kLanes), kPanelWidth);
+}
+
 // A right factor, copied into panels of kPanelWidth columns that the micro-kernel reads in order.
 // A step down a panel holds one float, or two bf16, of each column.
 class Right {
@@ -68,9 +72,7 @@ class Right {
   bool is_bfloat() const { return kMultipliesBfloat && precision_ == Precision::kBfloat; }
   int64_t columns() const { return columns_; }
   int64_t steps(int64_t inner) const { return is_bfloat() ? (inner + 1) / 2 : inner; }
-  int64_t panel_width(int64_t column) const {
-    return lesser<int64_t>(round_up(columns_ - column, kLanes), kPanelWidth);
-  }
+  int64_t panel_width(int64_t column) const { return fastsod::panel_width(columns_, column); }
   float* at(int64_t column, int64_t first_inner) const {
     return panels_.data() + column * steps(inner_) + steps(first_inner) * panel_width(column);
   }
@@ -92,5 +94,10 @@ struct Product {
 
 void multiply(const Lines& rows, const Right& right, const Product& product,
               Lookahead* lookahead = nullptr);
+
+// For factors that are ready: `panel` is `width` words a step, and `rows` counts its inner axis in
+// words too. The product's rows are written whole.
+void multiply_panel(const Lines& rows, const float* panel, int64_t width, Precision precision,
+                    Product product, Lookahead* lookahead = nullptr);
 
 }  // namespace fastsod

@@ -54,6 +54,16 @@ PYBIND11_MODULE(FASTSOD_MODULE, module) {
   expose(module, "metrics", metrics);
   expose(module, "score_confusions", score_confusions);
   expose(module, "resize_levels", resize_levels);
+  expose(module, "packed_filter_words", packed_filter_words);
+  expose(module, "pack_filter", pack_filter);
+  expose(module, "convolve", convolve);
+  expose(module, "filter_gradient", filter_gradient);
+  expose(module, "find_statistics", find_statistics);
+  expose(module, "normalise", normalise);
+  expose(module, "normalise_backward", normalise_backward);
+  expose(module, "max_pool", max_pool);
+  expose(module, "max_pool_backward", max_pool_backward);
+  expose(module, "resample", resample);
 }
 
 }  // namespace fastsod

@@ -1,4 +1,5 @@
-// Winograd's F(4, 3): four outputs of a three-tap filter from six products, not twelve.
+// Winograd's F(4, 3): four outputs of a three-tap filter from six products, not twelve. Likewise
+// F(2, 5) from six, not ten, and F(2, 3) from four, not six.
 //
 //   outputs = kOutputs ((kFilter taps) * (kInputs inputs))
 #pragma once
@@ -46,6 +47,34 @@ inline constexpr Transform<4, 6> kOutputs{{{1, 1, 1, 1, 1, 0},
 inline constexpr auto kFilterGradient = kFilter.transposed();
 inline constexpr auto kOutputGradients = kOutputs.transposed();
 
+// F(2, 5) has the same points, and so the same kInputs.
+inline constexpr Transform<6, 5> kFiveTaps{
+    {{1 / (aa * bb), 0, 0, 0, 0},
+     {of_a, of_a * a, of_a * aa, of_a * a * aa, of_a * aa * aa},
+     {of_a, -of_a * a, of_a * aa, -of_a * a * aa, of_a * aa * aa},
+     {of_b, of_b * b, of_b * bb, of_b * b * bb, of_b * bb * bb},
+     {of_b, -of_b * b, of_b * bb, -of_b * b * bb, of_b * bb * bb},
+     {0, 0, 0, 0, 1}}};
+inline constexpr Transform<2, 6> kTwoOutputs{{{1, 1, 1, 1, 1, 0}, {0, a, -a, b, -b, 1}}};
+
+// F(2, 3), at 0, ±1 and infinity.
+inline constexpr Transform<4, 4> kSmallInputs{
+    {{1, 0, -1, 0}, {0, 1, 1, 0}, {0, -1, 1, 0}, {0, -1, 0, 1}}};
+inline constexpr Transform<4, 3> kSmallFilter{
+    {{1, 0, 0}, {0.5f, 0.5f, 0.5f}, {0.5f, -0.5f, 0.5f}, {0, 0, 1}}};
+inline constexpr Transform<2, 4> kSmallOutputs{{{1, 1, 1, 0}, {0, 1, -1, 1}}};
+
+// One row of a transform, applied to floats or vectors.
+template <const auto& kTransform, class Value>
+FASTSOD_SHARED Value combine(int row, const Value* values) {
+  Value sum = -Value{};  // which, unlike +0, the compiler may drop from a sum
+#pragma GCC unroll 6
+  for (int column = kTransform.kColumns - 1; column >= 0; --column) {
+    if (kTransform.at[row][column] != 0) sum += kTransform.at[row][column] * values[column];
+  }
+  return sum;
+}
+
 // (value + bias) * factor for each column, or nothing if they are null.
 struct Gating {
   const float *biases = nullptr, *factors = nullptr;
@@ -64,11 +93,7 @@ FASTSOD_SHARED void apply(const float* source, int64_t source_stride, int64_t wi
     }
 #pragma GCC unroll 6
     for (int row = 0; row < kRows; ++row) {
-      auto sum = -zero;  // which, unlike +0, the compiler may drop from a sum
-#pragma GCC unroll 6
-      for (int column = kColumns - 1; column >= 0; --column) {
-        if (kTransform.at[row][column] != 0) sum += kTransform.at[row][column] * values[column];
-      }
+      auto sum = combine<kTransform>(row, values);
       if (gating.factors) {
         decltype(zero) bias, factor;
         memcpy(&bias, gating.biases + first, sizeof zero);

@@ -16,7 +16,8 @@ from fastsod.data.depth import DepthReader, check_polarity
 from fastsod.device import Placement
 from fastsod.errors import InputError
 from fastsod.models import Network, Outputs, load_model
-from fastsod.nn.layers import resize
+from fastsod.nn.fixed import fixed_weights
+from fastsod.ops.resampling import resize
 
 Picture = str | os.PathLike[str] | Image.Image | NDArray[Any]
 
@@ -79,6 +80,7 @@ class Predictor:
         self.placement = Placement.choose(device, precision)
         model = weights if isinstance(weights, Network) else load_model(Path(weights))
         self.model = model.to(self.placement.device).eval()
+        self._memory: dict[Any, Any] = {}
 
     def __call__(self, image: Picture, depth: Picture | None = None) -> NDArray[np.float32]:
         """The (H, W) saliency in [0, 1] of a path, a PIL image or a uint8 RGB array."""
@@ -144,6 +146,6 @@ class Predictor:
         inputs = [self._stacked([item.image for item in batch]).permute(0, 3, 1, 2) / 255]
         if self.model.reads_depth:
             inputs.append(self._stacked([item.depth for item in batch])[:, None])
-        with torch.inference_mode(), self.placement.autocast():
+        with torch.inference_mode(), self.placement.autocast(), fixed_weights(self._memory):
             outputs: Outputs = self.model(*inputs, **options)
         return outputs

@@ -6,16 +6,19 @@ which is DMRA with a WGI fusion added at each level.
 """
 
 from functools import partial
+from typing import cast
 
 import torch
 from torch import Tensor, nn
-from torch.nn import functional as F
 
 from fastsod.models.encoders import TimmEncoder
 from fastsod.models.network import ModelConfig, Network, Outputs
+from fastsod.models.vgg import VGG19
 from fastsod.nn import WGIFusion
-from fastsod.nn.conv_lstm import ConvLSTMCell, LSTMState
-from fastsod.nn.layers import PerImageNorm, Standardise, conv, conv_prelu, conv_relu, resize
+from fastsod.nn.conv_lstm import ConvLSTMCell
+from fastsod.nn.layers import Conv, PerImageNorm, Standardise, conv_prelu, conv_relu
+from fastsod.ops.pooling import max_pool
+from fastsod.ops.resampling import resize
 
 WIDTH = 64  # of everything after the levels are summed
 STRIDE = 4  # at which they are summed
@@ -35,19 +38,19 @@ class DepthRefinement(nn.Module):
     def __init__(self, inputs: int, stride: int, is_finest: bool, config: ModelConfig) -> None:
         super().__init__()
         width = -(-inputs // GROUPS) * GROUPS
-        self.rgb_projection = nn.Identity() if width == inputs else conv(inputs, width)
-        self.depth_projection = nn.Identity() if width == inputs else conv(inputs, width)
+        self.rgb_projection = nn.Identity() if width == inputs else Conv(inputs, width)
+        self.depth_projection = nn.Identity() if width == inputs else Conv(inputs, width)
         self.depth_residual = nn.Sequential(conv_prelu(width, width), conv_prelu(width, width))
         wgi_width = WIDTH if config.late_wgi else width
         self.wgi = WGIFusion(width, wgi_width, GROUPS) if config.architecture == "wgi" else None
-        self.pooling = STRIDE // stride
+        self.pooling = STRIDE // stride  # 0 for a level that is upsampled
         self.config = config
         self.refine = conv_prelu(width, width)
         self.reduce = nn.Identity() if is_finest and width == WIDTH else conv_prelu(width, WIDTH)
 
     def _to_size(self, features: Tensor, size: tuple[int, int]) -> Tensor:
         if self.pooling > 1:
-            features = F.max_pool2d(features, self.pooling, ceil_mode=True)
+            features = max_pool(features, self.pooling)
         return resize(features, size, self.config.align_corners)
 
     def forward(self, rgb: Tensor, depth: Tensor, size: tuple[int, int]) -> Tensor:
@@ -55,8 +58,12 @@ class DepthRefinement(nn.Module):
         fused = rgb + self.depth_residual(depth)
         if self.wgi is not None and not self.config.late_wgi:
             fused = self.wgi(rgb, depth, residual=fused)
-        fused = self._to_size(fused, size)
-        reduced: Tensor = self.reduce(fused + self.refine(fused))
+        resized = self._to_size(fused, size)
+        if self.pooling == 0:
+            refined = self.refine.of_upsampled(fused, size, self.config.align_corners)
+        else:
+            refined = self.refine(resized)
+        reduced: Tensor = self.reduce(resized + refined)
         if self.wgi is not None and self.config.late_wgi:
             return reduced + self._to_size(self.wgi(rgb, depth), size)
         return reduced
@@ -72,13 +79,13 @@ class MultiScaleWeighting(nn.Module):
             [conv_relu(WIDTH, WIDTH), *(conv_relu(WIDTH, WIDTH, 3, rate) for rate in (1, 7, 5, 3))]
         )
         self.pooled_branch = conv_relu(WIDTH, WIDTH)
-        self.depth_summary = conv(depth_width, WIDTH, 3)
-        self.scorer = conv(WIDTH, len(self.branches) + 1)
+        self.depth_summary = Conv(depth_width, WIDTH, 3)
+        self.scorer = Conv(WIDTH, len(self.branches) + 1)
 
     def forward(self, fused: Tensor, depth: Tensor) -> Tensor:
         scores = self.scorer(spatial_mean(self.depth_summary(depth)))  # (B, 6, 1, 1)
         *weights, pooled_weight = (scores.shape[1] * scores.softmax(dim=1)).split(1, dim=1)
-        pooled = self.pooled_branch(F.max_pool2d(fused, 4, ceil_mode=True))
+        pooled = self.pooled_branch(max_pool(fused, 4))
         total: Tensor = pooled_weight * resize(pooled, fused.shape[2:], self.align_corners)
         for weight, branch in zip(weights, self.branches, strict=True):
             total = torch.addcmul(total, weight, branch(fused))
@@ -92,26 +99,32 @@ class RecurrentAttention(nn.Module):
         super().__init__()
         widths = ((WIDTH, WIDTH), (WIDTH, WIDTH // 2), (WIDTH // 2, WIDTH))
         self.cells = nn.ModuleList(ConvLSTMCell(*pair) for pair in widths)
-        self.input_attention = conv(WIDTH, WIDTH, 3)
-        self.hidden_attention = conv(WIDTH, WIDTH, 3)
-        self.reduce = conv(RECURRENT_STEPS * WIDTH, WIDTH)
-        self.spatial_attention = conv(RECURRENT_STEPS * WIDTH, 1)
-        self.classifier = conv(WIDTH, 2)
+        self.input_attention = Conv(WIDTH, WIDTH, 3)
+        self.hidden_attention = Conv(WIDTH, WIDTH, 3)
+        self.reduce = Conv(RECURRENT_STEPS * WIDTH, WIDTH)
+        self.spatial_attention = Conv(RECURRENT_STEPS * WIDTH, 1)
+        self.classifier = Conv(WIDTH, 2)
 
     def forward(self, features: Tensor) -> Tensor:
+        bottom, middle, top = (cast(ConvLSTMCell, cell) for cell in self.cells)
         input_scores = spatial_mean(self.input_attention(features))
-        states: list[LSTMState | None] = [None] * len(self.cells)
-        tops: list[LSTMState] = []
-        for step in range(RECURRENT_STEPS):
-            # Attention lags the top cell by two steps. A 1×1 zero map stands for its initial state.
-            lagged = tops[step - 2].hidden if step >= 2 else torch.zeros_like(input_scores)
-            scores = input_scores + spatial_mean(self.hidden_attention(lagged))
-            hidden = features * (WIDTH * scores.softmax(dim=1))
-            for index, cell in enumerate(self.cells):
-                states[index] = state = cell(hidden, states[index])
-                hidden = state.hidden
-            tops.append(state)
-        gates = torch.cat([top.output_gate for top in tops], dim=1)
+
+        def attend(top_hidden: Tensor) -> Tensor:
+            scores = input_scores + spatial_mean(self.hidden_attention(top_hidden))
+            return bottom.read(features * (WIDTH * scores.softmax(dim=1)).to(features.dtype))
+
+        # Attention lags the top cell by two steps, so the first two see its zero state alike.
+        attended = attend(torch.zeros_like(input_scores))
+        low = mid = high = None
+        tops = []
+        for _ in range(2):
+            low = bottom(attended, low)
+            mid = middle(middle.read(low.hidden), mid)
+            tops.append(high := top(top.read(mid.hidden), high))
+        low = bottom(attend(tops[0].hidden), low)
+        mid = middle(middle.read(low.hidden), mid)
+        last_gate = top.output_gate(mid.hidden, tops[1])
+        gates = torch.cat([tops[0].output_gate, tops[1].output_gate, last_gate], dim=1)
         logits = self.classifier(self.reduce(gates) * self.spatial_attention(gates).sigmoid())
         # A softmax over two classes is the sigmoid of their difference.
         saliency: Tensor = logits[:, 1:] - logits[:, :1]
@@ -126,8 +139,12 @@ class DMRA(Network):
     def __init__(self, config: ModelConfig, pretrained_backbone: bool) -> None:
         super().__init__(config)
         self.standardise = Standardise(RGB_MEAN, RGB_DEVIATION)
-        self.rgb_encoder = TimmEncoder(config.backbone, pretrained_backbone, config.encoder_size)
-        self.depth_encoder = TimmEncoder(config.backbone, pretrained_backbone, config.encoder_size)
+        self.rgb_encoder, self.depth_encoder = (
+            VGG19(config.backbone, pretrained_backbone)
+            if config.backbone.partition(".")[0] == "vgg19_bn"
+            else TimmEncoder(config.backbone, pretrained_backbone, config.encoder_size)
+            for _ in range(2)
+        )
         levels = zip(self.rgb_encoder.widths, self.rgb_encoder.strides, strict=True)
         self.levels = nn.ModuleList(
             DepthRefinement(width, stride, index == 0, config)
@@ -144,11 +161,9 @@ class DMRA(Network):
 
     def forward(self, image: Tensor, depth: Tensor) -> Outputs:
         """Saliency logits at the size of `image` (B, 3, H, W) and `depth` (B, 1, H, W)."""
-        layout = torch.channels_last
-        rgb_maps = self.rgb_encoder(self.standardise(image).contiguous(memory_format=layout))
-        depth_maps = self.depth_encoder(
-            depth.expand(-1, 3, -1, -1).contiguous(memory_format=layout)
-        )
+        rgb_maps = self.rgb_encoder(self.standardise(image))
+        depth = depth.expand(-1, 3, -1, -1).contiguous(memory_format=torch.channels_last)
+        depth_maps = self.depth_encoder(depth)
         size = (-(-image.shape[2] // STRIDE), -(-image.shape[3] // STRIDE))
         fused = sum(
             level(rgb_map, depth_map, size)

@@ -33,7 +33,7 @@ ATTENTION = {
 }
 
 
-def _sources(model: Network) -> Iterator[tuple[str, str, str]]:
+def released_names(model: Network) -> Iterator[tuple[str, str, str]]:
     """Each of our layers, with the file that holds it and its name there."""
     in_order = [
         f"{kind}{block}_{layer + 1}"
@@ -100,7 +100,7 @@ def import_dmra(
         PRESETS["dmra"], per_image_statistics=per_image_statistics, align_corners=align_corners
     )
     model = build_model(config, pretrained_backbone=False)
-    sources = {ours: (file, theirs) for ours, file, theirs in _sources(model)}
+    sources = {ours: (file, theirs) for ours, file, theirs in released_names(model)}
     for name, tensor in model.state_dict().items():
         layer, _, kind = name.rpartition(".")
         if layer == "standardise" or kind == "num_batches_tracked":

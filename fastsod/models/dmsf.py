@@ -7,12 +7,13 @@ from collections.abc import Sequence
 
 import torch
 from torch import Tensor, nn
-from torch.nn import functional as F
 
-from fastsod.models.encoders import DilatedVGG16, Encoder, TimmEncoder
+from fastsod.models.encoders import Encoder, TimmEncoder
 from fastsod.models.network import ModelConfig, Network, Outputs
+from fastsod.models.vgg import DilatedVGG16
 from fastsod.nn import NonLocalBlock
-from fastsod.nn.layers import MergeBlock, Standardise, conv, conv_relu
+from fastsod.nn.layers import RELU, Conv, MergeBlock, Standardise, conv_relu
+from fastsod.ops.normalisation import normalise
 
 DILATIONS_AT_STRIDE_8 = (3, 6, 12)
 
@@ -45,10 +46,10 @@ class DecoderLevel(nn.Module):
         self.skip_norm = nn.BatchNorm2d(skip_width)
         self.merge = MergeBlock(skip_width, coarse_width, width)
         self.guide = MergeBlock(width, width, width) if guided else None
-        self.head = conv(width, 1)
+        self.head = Conv(width, 1)
 
     def forward(self, skip: Tensor, coarse: Tensor, depth: Tensor | None) -> Tensor:
-        features: Tensor = self.merge(F.relu(self.skip_norm(skip), inplace=True), coarse)
+        features: Tensor = self.merge(normalise(skip, self.skip_norm, RELU), coarse)
         return features if self.guide is None else self.guide(features, depth)
 
 
@@ -129,7 +130,7 @@ class DMSFNet(Network):
 
         `saliency_count` spares the saliency branch the images that have no mask to learn from.
         """
-        skips = self.encoder(self.standardise(image).contiguous(memory_format=torch.channels_last))
+        skips = self.encoder(self.standardise(image))
         top = self.encoder.top(skips[-1])
         depth_scales, depth_maps, depth = [], [], []
         if self.config.depth_branch:

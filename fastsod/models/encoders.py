@@ -7,10 +7,9 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.nn import functional as F
 
 from fastsod.errors import InputError
-from fastsod.nn.layers import conv, resize
+from fastsod.ops.resampling import resize
 
 LEVELS = 5
 IMAGENET_MEAN = (0.485, 0.456, 0.406)
@@ -39,7 +38,7 @@ class Encoder(nn.Module):
         return []
 
 
-def _create_with_timm(name: str, pretrained: bool, **options: Any) -> Any:
+def create_with_timm(name: str, pretrained: bool, **options: Any) -> Any:
     import timm  # It takes seconds, and a stored VGG-16 network does without it.
 
     if not timm.is_model(name):
@@ -60,7 +59,7 @@ class TimmEncoder(Encoder):
     def __init__(self, name: str, pretrained: bool, size: int | None = None) -> None:
         super().__init__()
         self.size = size
-        self.body = _create_with_timm(
+        self.body = create_with_timm(
             name, pretrained, features_only=True, out_indices=tuple(range(LEVELS))
         )
         self.widths = self.body.feature_info.channels()
@@ -83,70 +82,3 @@ def size_taken(backbone: str, image_size: int) -> int:
             encoder(torch.zeros(1, 3, size, size))
             return int(size)
     raise InputError(f"the backbone {backbone!r} runs at no size near {image_size}")
-
-
-class DilatedVGG16(Encoder):
-    """VGG-16 kept at stride 8 by dilation, with fc6 and fc7 as convolutions.
-
-    Its maps are each block's last convolution, before the ReLU.
-    """
-
-    widths = (64, 128, 256, 512, 512)
-    strides = (1, 2, 4, 8, 8)
-    top_width = 1024
-    fine_tuning_share = 0.006  # Without BatchNorm it tolerates less.
-
-    def __init__(self, name: str, pretrained: bool) -> None:
-        super().__init__()
-        self.blocks = nn.ModuleList()
-        inputs = 3
-        for width, length, dilation in zip(
-            self.widths, (2, 2, 3, 3, 3), (1, 1, 1, 1, 2), strict=True
-        ):
-            layers: list[nn.Module] = [conv(inputs, width, 3, dilation)]
-            for _ in range(length - 1):
-                layers += [nn.ReLU(inplace=True), conv(width, width, 3, dilation)]
-            self.blocks.append(nn.Sequential(*layers))
-            inputs = width
-        self.fc6 = conv(inputs, self.top_width, 3, dilation=12)
-        self.dropout = nn.Dropout(0.5)
-        self.fc7 = conv(self.top_width, self.top_width)
-
-        layers_in_order = [layer for layer in self.modules() if isinstance(layer, nn.Conv2d)]
-        if pretrained:
-            self._copy_imagenet(_create_with_timm(name, pretrained=True), layers_in_order)
-        else:
-            for layer in layers_in_order:
-                nn.init.kaiming_normal_(layer.weight, nonlinearity="relu")
-
-    @staticmethod
-    def _copy_imagenet(vgg: nn.Module, layers: list[nn.Conv2d]) -> None:
-        *body, fc6, fc7 = (
-            layer.state_dict() for layer in vgg.modules() if isinstance(layer, nn.Conv2d)
-        )
-        # Every fourth of the 4096 filters, and taps 0, 3 and 6 of fc6's seven.
-        fc6 = {"weight": fc6["weight"][::4, :, ::3, ::3], "bias": fc6["bias"][::4]}
-        fc7 = {"weight": fc7["weight"][::4, ::4], "bias": fc7["bias"][::4]}
-        for layer, state in zip(layers, (*body, fc6, fc7), strict=True):
-            layer.load_state_dict(state)
-
-    @staticmethod
-    def _pool(features: Tensor, halve: bool) -> Tensor:
-        # ReLU commutes with the maximum, and is cheaper after it.
-        if halve:
-            return torch.relu_(F.max_pool2d(features, 3, stride=2, ceil_mode=True))
-        return torch.relu_(F.max_pool2d(features, 3, stride=1, padding=1))
-
-    def forward(self, image: Tensor) -> list[Tensor]:
-        maps = [self.blocks[0](image)]
-        for level in range(1, LEVELS):
-            halve = self.strides[level] > self.strides[level - 1]
-            maps.append(self.blocks[level](self._pool(maps[-1], halve)))
-        return maps
-
-    def top(self, deepest: Tensor) -> Tensor:
-        hidden = self.dropout(torch.relu_(self.fc6(self._pool(deepest, halve=False))))
-        return torch.relu_(self.fc7(hidden))
-
-    def generic_parameters(self) -> list[nn.Parameter]:
-        return [*self.blocks[0].parameters(), *self.blocks[1].parameters()]

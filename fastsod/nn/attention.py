@@ -4,8 +4,11 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from fastsod.nn.layers import conv
+from fastsod.nn.fixed import from_weights
+from fastsod.nn.layers import RELU, Conv, filter_of
 from fastsod.ops import nonlocal_attention
+from fastsod.ops.convolution import Filter
+from fastsod.ops.normalisation import normalise
 
 
 class NonLocalBlock(nn.Module):
@@ -13,21 +16,31 @@ class NonLocalBlock(nn.Module):
 
     def __init__(self, inputs: int, width: int, outputs: int) -> None:
         super().__init__()
-        self.query = conv(inputs, width)
-        self.key = conv(inputs, width)
-        self.value = conv(inputs, width)
-        self.output = conv(width, outputs)
+        self.query = Conv(inputs, width)
+        self.key = Conv(inputs, width)
+        self.value = Conv(inputs, width)
+        self.output = Conv(width, outputs)
         self.norm = nn.BatchNorm2d(outputs)
+        self.widths = [width, width, outputs]
+
+    @from_weights
+    def _projection(self) -> Filter:
+        """To queries, keys and values.
+
+        Attention averages its values, so the output projection can come first: the two multiply
+        into one, and values are only `outputs` wide.
+        """
+        (q, q_bias), (k, k_bias), (v, v_bias), (output, output_bias) = (
+            layer.parameters() for layer in (self.query, self.key, self.value, self.output)
+        )
+        value = (output.flatten(1) @ v.flatten(1))[..., None, None]
+        bias = F.linear(v_bias, output.flatten(1), output_bias)
+        return filter_of(
+            torch.cat([q, k, value.to(q.dtype)]), torch.cat([q_bias, k_bias, bias.to(q.dtype)])
+        )
 
     def forward(self, features: Tensor) -> Tensor:
-        tokens = features.flatten(2).mT  # (B, H·W, C)
-        q = F.linear(tokens, self.query.weight.flatten(1), self.query.bias)
-        k = F.linear(tokens, self.key.weight.flatten(1), self.key.bias)
-        # Attention averages its values, so the output projection can come first: the two
-        # projections multiply into one, and values are only `outputs` wide.
-        output_weight = self.output.weight.flatten(1)
-        assert self.value.bias is not None
-        bias = F.linear(self.value.bias, output_weight, self.output.bias)
-        v = F.linear(tokens, output_weight @ self.value.weight.flatten(1), bias)
-        attended = torch.unflatten(nonlocal_attention(q, k, v), 1, features.shape[2:])
-        return F.relu(self.norm(attended.permute(0, 3, 1, 2)), inplace=True)
+        tokens = self._projection()(features).flatten(2).mT  # (B, H·W, C)
+        attended = nonlocal_attention(*tokens.split_with_sizes(self.widths, dim=2))
+        attended = torch.unflatten(attended, 1, features.shape[2:])
+        return normalise(attended.permute(0, 3, 1, 2), self.norm, RELU)

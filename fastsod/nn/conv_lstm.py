@@ -4,9 +4,10 @@ from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
-from torch.nn import functional as F
 
-from fastsod.nn.layers import conv
+from fastsod.nn.fixed import from_weights
+from fastsod.nn.layers import Conv, filter_of
+from fastsod.ops.convolution import Filter
 
 
 class LSTMState(NamedTuple):
@@ -16,22 +17,41 @@ class LSTMState(NamedTuple):
 
 
 class ConvLSTMCell(nn.Module):
-    """One 5×5 convolution of [input, hidden] gives the gates, in the order i, f, o, g."""
+    """One 5×5 convolution of [input, hidden] gives the gates, in the order i, f, o, g.
+
+    It is a sum over the two parts, so an input can be read once for several steps, and the zero
+    state, given as None, needs no multiplying.
+    """
 
     def __init__(self, inputs: int, hidden: int) -> None:
         super().__init__()
-        self.conv = conv(inputs + hidden, 4 * hidden, 5)
+        self.widths = [inputs, hidden]
+        self.conv = Conv(inputs + hidden, 4 * hidden, 5)
 
-    def forward(self, features: Tensor, state: LSTMState | None) -> LSTMState:
-        """Take one step. None is the zero state, which needs no multiplying."""
-        if state is None:
-            weight = self.conv.weight[:, : features.shape[1]]
-            gates = F.conv2d(features, weight, self.conv.bias, padding=self.conv.padding)
-        else:
-            gates = self.conv(torch.cat([features, state.hidden], dim=1))
+    @from_weights
+    def _parts(self, only_output_gate: bool = False) -> tuple[Filter, Filter]:
+        hidden = self.widths[1]
+        rows = slice(2 * hidden, 3 * hidden) if only_output_gate else slice(None)
+        of_input, of_hidden = self.conv.weight[rows].split_with_sizes(self.widths, dim=1)
+        assert self.conv.bias is not None
+        return filter_of(of_input, self.conv.bias[rows]), filter_of(of_hidden)
+
+    def read(self, features: Tensor) -> Tensor:
+        """The input's part of the gates."""
+        return self._parts()[0](features)
+
+    def forward(self, gates: Tensor, state: LSTMState | None) -> LSTMState:
+        """Take one step from what `read` gave."""
+        if state is not None:
+            gates = self._parts()[1](state.hidden, residual=gates)
         write, forget, output, candidate = gates.chunk(4, dim=1)
         cell = write.sigmoid() * candidate.tanh()
         if state is not None:
             cell = torch.addcmul(cell, forget.sigmoid(), state.cell)
         output = output.sigmoid()
         return LSTMState(output * cell.tanh(), cell, output)
+
+    def output_gate(self, features: Tensor, state: LSTMState) -> Tensor:
+        """That gate of the next step, without the other three."""
+        of_input, of_hidden = self._parts(True)
+        return of_hidden(state.hidden, residual=of_input(features)).sigmoid()

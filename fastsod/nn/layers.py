@@ -1,37 +1,105 @@
 """Small building blocks that the networks share."""
 
-from collections import OrderedDict
 from collections.abc import Sequence
 
+import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from fastsod.nn.fixed import from_weights, weights_are_fixed
+from fastsod.ops.convolution import Filter
+from fastsod.ops.normalisation import normalise, running_scale
+from fastsod.ops.resampling import resize, sum_resized_taps
 
-def conv(inputs: int, outputs: int, kernel: int = 1, dilation: int = 1) -> nn.Conv2d:
-    """A convolution with bias that keeps the map's size."""
-    return nn.Conv2d(inputs, outputs, kernel, padding=dilation * (kernel // 2), dilation=dilation)
-
-
-def conv_relu(inputs: int, outputs: int, kernel: int = 1, dilation: int = 1) -> nn.Sequential:
-    """Convolution, BatchNorm, ReLU."""
-    return _normalised(conv(inputs, outputs, kernel, dilation), nn.ReLU(inplace=True))
+RELU = nn.ReLU(inplace=True)
 
 
-def conv_prelu(inputs: int, outputs: int) -> nn.Sequential:
-    """3×3 convolution, BatchNorm, PReLU with one slope."""
-    return _normalised(conv(inputs, outputs, 3), nn.PReLU())
+def filter_of(weight: Tensor, bias: Tensor | None = None, dilation: int = 1) -> Filter:
+    return Filter(weight, bias, dilation, weights_are_fixed())
 
 
-def _normalised(layer: nn.Conv2d, activation: nn.Module) -> nn.Sequential:
-    norm = nn.BatchNorm2d(layer.out_channels)
-    return nn.Sequential(OrderedDict(conv=layer, norm=norm, activation=activation))
+def folds(norm: nn.Module) -> bool:
+    """Whether it is a fixed scale and shift, which the convolution before it can take in."""
+    return type(norm) is nn.BatchNorm2d and not norm.training
 
 
-def resize(features: Tensor, size: Sequence[int], align_corners: bool = False) -> Tensor:
-    """Bilinear resizing that leaves a map of the right size alone."""
-    if tuple(features.shape[2:]) == tuple(size):
+class Conv(nn.Conv2d):
+    """A convolution that keeps the map's size."""
+
+    def __init__(
+        self, inputs: int, outputs: int, kernel: int = 1, dilation: int = 1, bias: bool = True
+    ) -> None:
+        padding = dilation * (kernel // 2)
+        super().__init__(inputs, outputs, kernel, padding=padding, dilation=dilation, bias=bias)
+
+    @from_weights
+    def as_filter(self, norm: nn.BatchNorm2d | None = None) -> Filter:
+        """With `norm` folded in."""
+        if norm is None:
+            return filter_of(self.weight, self.bias, self.dilation[0])
+        assert norm.running_mean is not None
+        scale, offset = running_scale(norm), 0 if self.bias is None else self.bias
+        bias = (offset - norm.running_mean) * scale + norm.bias
+        return filter_of(self.weight * scale[:, None, None, None], bias, self.dilation[0])
+
+    def forward(self, features: Tensor, activation: nn.Module | None = None) -> Tensor:
+        return self.as_filter()(features, activation)
+
+    def normalised(
+        self, features: Tensor, norm: nn.BatchNorm2d, activation: nn.Module | None
+    ) -> Tensor:
+        """activation(norm(self(features)))."""
+        if folds(norm):
+            return self.as_filter(norm)(features, activation)
+        return normalise(self(features), norm, activation)
+
+
+class ConvChain(nn.Sequential):
+    """Convolutions with a ReLU between each two, which the first of them applies."""
+
+    def forward(self, features: Tensor) -> Tensor:
+        layers = list(self)
+        for layer, activation in zip(layers[::2], [*layers[1::2], None], strict=True):
+            features = layer(features, activation)
         return features
-    return F.interpolate(features, tuple(size), mode="bilinear", align_corners=align_corners)
+
+
+class ConvBlock(nn.Module):
+    """Convolution, BatchNorm and activation."""
+
+    def __init__(self, layer: Conv, activation: nn.Module) -> None:
+        super().__init__()
+        self.conv, self.norm, self.activation = (
+            layer,
+            nn.BatchNorm2d(layer.out_channels),
+            activation,
+        )
+
+    def forward(self, features: Tensor) -> Tensor:
+        return self.conv.normalised(features, self.norm, self.activation)
+
+    @from_weights
+    def _taps(self) -> Filter:
+        return filter_of(self.conv.weight.permute(2, 3, 0, 1).flatten(0, 2)[..., None, None])
+
+    def of_upsampled(self, small: Tensor, size: Sequence[int], align_corners: bool) -> Tensor:
+        """A 3×3 block's result on `small` resized. Each tap is applied before resizing."""
+        batch, _, height, width = small.shape
+        products = self._taps()(small).permute(0, 2, 3, 1).reshape(batch, height, width, 3, -1)
+        blocks = products.transpose(2, 3).reshape(batch, 3 * height, 3 * width, -1)
+        summed = sum_resized_taps(blocks.permute(0, 3, 1, 2), size, align_corners)
+        assert self.conv.bias is not None
+        biased = summed + self.conv.bias.to(summed.dtype)[:, None, None]
+        return normalise(biased, self.norm, self.activation)
+
+
+def conv_relu(inputs: int, outputs: int, kernel: int = 1, dilation: int = 1) -> ConvBlock:
+    return ConvBlock(Conv(inputs, outputs, kernel, dilation), nn.ReLU(inplace=True))
+
+
+def conv_prelu(inputs: int, outputs: int) -> ConvBlock:
+    """3×3, with one slope."""
+    return ConvBlock(Conv(inputs, outputs, 3), nn.PReLU())
 
 
 class MergeBlock(nn.Module):
@@ -44,15 +112,21 @@ class MergeBlock(nn.Module):
     def __init__(self, fine_width: int, coarse_width: int, width: int) -> None:
         super().__init__()
         self.input_widths = [fine_width, coarse_width]
-        self.conv = conv(fine_width + coarse_width, width)
+        self.conv = Conv(fine_width + coarse_width, width)
         self.norm = nn.BatchNorm2d(width)
 
+    @from_weights
+    def _parts(self) -> tuple[Filter, Filter]:
+        whole = self.conv.as_filter(self.norm if folds(self.norm) else None)
+        fine, coarse = whole.weight.split_with_sizes(self.input_widths, dim=1)
+        return filter_of(fine), filter_of(coarse, whole.bias)
+
     def forward(self, fine: Tensor, coarse: Tensor) -> Tensor:
-        fine_weight, coarse_weight = self.conv.weight.split_with_sizes(self.input_widths, dim=1)
-        merged = F.conv2d(fine, fine_weight)
-        coarse = F.conv2d(coarse, coarse_weight, self.conv.bias)
-        merged += resize(coarse, fine.shape[2:], align_corners=True)
-        return F.relu(self.norm(merged), inplace=True)
+        fine_part, coarse_part = self._parts()
+        upsampled = resize(coarse_part(coarse), fine.shape[2:], align_corners=True)
+        if folds(self.norm):
+            return fine_part(fine, RELU, residual=upsampled)
+        return normalise(fine_part(fine, residual=upsampled), self.norm, RELU)
 
 
 class PerImageNorm(nn.BatchNorm2d):
@@ -76,4 +150,4 @@ class Standardise(nn.Module):
         self.register_buffer("deviation", Tensor(deviation).view(3, 1, 1))
 
     def forward(self, image: Tensor) -> Tensor:
-        return (image - self.mean) / self.deviation
+        return ((image - self.mean) / self.deviation).contiguous(memory_format=torch.channels_last)

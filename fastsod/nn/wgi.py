@@ -2,7 +2,7 @@
 
 from torch import Tensor, nn
 
-from fastsod.nn.layers import conv
+from fastsod.nn.layers import Conv
 from fastsod.ops import wgi_fusion
 
 
@@ -13,7 +13,7 @@ class WGIFusion(nn.Module):
         super().__init__()
         self.conv = nn.Conv2d(channels, channels, 3, padding=1, groups=groups)
         self.gate = nn.Conv2d(channels, channels, 1, groups=groups)
-        self.mix = conv(2 * channels, outputs or channels)
+        self.mix = Conv(2 * channels, outputs or channels)
 
     def forward(self, rgb: Tensor, depth: Tensor, residual: Tensor | None = None) -> Tensor:
         layers = (self.conv, self.gate, self.mix)

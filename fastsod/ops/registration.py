@@ -26,16 +26,17 @@ def _tensors(arguments: Any) -> list[Tensor]:
         if isinstance(item, Tensor):
             found.append(item)
         elif isinstance(item, list):
-            found += item
+            found += (part for part in item if isinstance(part, Tensor))
     return found
 
 
 def _add_autograd(op: Any, name: str, kernel: Function, save: Function, derive: Function) -> Any:
     """Register the gradient with `op`, and return the same pair for calls that go around it."""
 
-    def set_up(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, ...]) -> None:
+    def set_up(ctx: Any, inputs: tuple[Any, ...], output: Any) -> None:
         save(ctx, inputs, output)
-        ctx.mark_non_differentiable(*output[1:])
+        if isinstance(output, tuple):
+            ctx.mark_non_differentiable(*output[1:])
         ctx.set_materialize_grads(False)  # or autograd would fill zeros for those outputs
 
     def forward(ctx: Any, *inputs: Any) -> Any:

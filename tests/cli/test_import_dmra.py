@@ -37,7 +37,7 @@ def test_the_imported_network_is_the_released_one(command, release, tmp_path, op
     image, depth = torch.rand(2, 4, 32, 48, dtype=torch.float64).split([3, 1], dim=1)
     with torch.no_grad():
         (logits,) = load_model(tmp_path / "dmra.safetensors").double()(image, depth).saliency
-        expected = torch.cat([literal(image[[row]], depth[[row]]) for row in range(2)])
+        expected = torch.cat([literal(image[[row]], depth[[row]])[0][0] for row in range(2)])
     assert expected.std() > 0.01
     torch.testing.assert_close(logits, expected)
 

@@ -1,0 +1,113 @@
+"""The papers' encoders."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from fastsod.models.encoders import LEVELS, Encoder, TimmEncoder, create_with_timm
+from fastsod.nn.layers import RELU, Conv, ConvChain
+from fastsod.ops.pooling import max_pool
+
+WIDTHS = (64, 128, 256, 512, 512)
+
+
+class DilatedVGG16(Encoder):
+    """VGG-16 kept at stride 8 by dilation, with fc6 and fc7 as convolutions.
+
+    Its maps are each block's last convolution, before the ReLU.
+    """
+
+    widths = WIDTHS
+    strides = (1, 2, 4, 8, 8)
+    top_width = 1024
+    fine_tuning_share = 0.006  # Without BatchNorm it tolerates less.
+
+    def __init__(self, name: str, pretrained: bool) -> None:
+        super().__init__()
+        self.blocks = nn.ModuleList()
+        inputs = 3
+        for width, length, dilation in zip(
+            self.widths, (2, 2, 3, 3, 3), (1, 1, 1, 1, 2), strict=True
+        ):
+            layers: list[nn.Module] = [Conv(inputs, width, 3, dilation)]
+            for _ in range(length - 1):
+                layers += [nn.ReLU(inplace=True), Conv(width, width, 3, dilation)]
+            self.blocks.append(ConvChain(*layers))
+            inputs = width
+        self.fc6 = Conv(inputs, self.top_width, 3, dilation=12)
+        self.dropout = nn.Dropout(0.5)
+        self.fc7 = Conv(self.top_width, self.top_width)
+
+        layers_in_order = [layer for layer in self.modules() if isinstance(layer, nn.Conv2d)]
+        if pretrained:
+            self._copy_imagenet(create_with_timm(name, pretrained=True), layers_in_order)
+        else:
+            for layer in layers_in_order:
+                nn.init.kaiming_normal_(layer.weight, nonlinearity="relu")
+
+    @staticmethod
+    def _copy_imagenet(vgg: nn.Module, layers: list[nn.Conv2d]) -> None:
+        *body, fc6, fc7 = (
+            layer.state_dict() for layer in vgg.modules() if isinstance(layer, nn.Conv2d)
+        )
+        # Every fourth of the 4096 filters, and taps 0, 3 and 6 of fc6's seven.
+        fc6 = {"weight": fc6["weight"][::4, :, ::3, ::3], "bias": fc6["bias"][::4]}
+        fc7 = {"weight": fc7["weight"][::4, ::4], "bias": fc7["bias"][::4]}
+        for layer, state in zip(layers, (*body, fc6, fc7), strict=True):
+            layer.load_state_dict(state)
+
+    @staticmethod
+    def _pool(features: Tensor, halve: bool) -> Tensor:
+        # ReLU commutes with the maximum, and is cheaper after it.
+        return torch.relu_(
+            max_pool(features, 3, 2) if halve else max_pool(features, 3, 1, padding=1)
+        )
+
+    def forward(self, image: Tensor) -> list[Tensor]:
+        maps = [self.blocks[0](image)]
+        for level in range(1, LEVELS):
+            halve = self.strides[level] > self.strides[level - 1]
+            maps.append(self.blocks[level](self._pool(maps[-1], halve)))
+        return maps
+
+    def top(self, deepest: Tensor) -> Tensor:
+        hidden = self.dropout(self.fc6(self._pool(deepest, halve=False), RELU))
+        top: Tensor = self.fc7(hidden, RELU)
+        return top
+
+    def generic_parameters(self) -> list[nn.Parameter]:
+        return [*self.blocks[0].parameters(), *self.blocks[1].parameters()]
+
+
+class VGG19(Encoder):
+    """VGG-19 with BatchNorm, under timm's names. Its maps are each block's last ReLU."""
+
+    widths = WIDTHS
+    strides = (1, 2, 4, 8, 16)
+    lengths = (2, 2, 4, 4, 4)
+
+    def __init__(self, name: str, pretrained: bool) -> None:
+        super().__init__()
+        self.body = nn.ModuleDict()
+        inputs, index = 3, 0
+        for width, length in zip(self.widths, self.lengths, strict=True):
+            for _ in range(length):
+                self.body[f"features_{index}"] = layer = Conv(inputs, width, 3)
+                self.body[f"features_{index + 1}"] = nn.BatchNorm2d(width)
+                nn.init.kaiming_normal_(layer.weight, mode="fan_out", nonlinearity="relu")
+                inputs, index = width, index + 3  # timm counts each ReLU and pooling too.
+            index += 1
+        if pretrained:
+            self.load_state_dict(TimmEncoder(name, pretrained=True).state_dict())
+
+    def forward(self, features: Tensor) -> list[Tensor]:
+        layers: Iterator[Any] = iter(self.body.values())
+        maps: list[Tensor] = []
+        for length in self.lengths:
+            features = max_pool(features, 2, ceil=False) if maps else features
+            for _ in range(length):
+                features = next(layers).normalised(features, next(layers), RELU)
+            maps.append(features)
+        return maps
