@@ -78,7 +78,15 @@ def check(steps: Steps, has_gpu: bool) -> None:
     """The tests and the sanitizers, side by side: most of their time goes to compiling."""
     kernels = "gpu" if has_gpu else "interpreter"
     workers = ["-n", str(max(os.cpu_count() * 3 // 4, 1))] if find_spec("xdist") else []
-    tests = [*PYTEST, *workers, "tests/ops", "tests/metrics", "-k", f"{kernels} or cuda"]
+    tests = [
+        *PYTEST,
+        *workers,
+        "tests/ops",
+        "tests/metrics",
+        "tests/models",
+        "-k",
+        f"{kernels} or cuda",
+    ]
     small = [*PYTEST, "tests/ops/test_contract.py", "-k", "gpu and ragged"]
     with ThreadPoolExecutor() as pool:
         jobs = [pool.submit(steps.run, "tests", tests, 0.4)]
@@ -121,6 +129,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--out", type=Path, required=True, help="a folder for logs and results")
     parser.add_argument("--minutes", type=float, default=8.75, help="the limit for all steps")
+    parser.add_argument("--networks", metavar="NAME", help="time dmsf or wgi whole, instead")
     options = parser.parse_args()
     options.out.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory() as work:
@@ -128,8 +137,13 @@ def main() -> None:
         import torch
 
         build(steps)
-        check(steps, torch.cuda.is_available())
-        summarise(steps, benchmark(steps))
+        if options.networks:
+            command = [sys.executable, "-m", "benchmarks.networks", "--models", options.networks]
+            steps.run("networks", command, 1)
+            print((steps.out / "networks.log").read_text())
+        else:
+            check(steps, torch.cuda.is_available())
+            summarise(steps, benchmark(steps))
     sys.exit(any(outcome not in ("ok", "skipped") for _, outcome, *_ in steps.outcomes))
 
 

@@ -22,9 +22,24 @@ def literal_names(model):
     return {f"{layer}.{kind}": layers[layer] + kind for layer, _, kind in split}
 
 
+def calibrate(model):
+    """Give BatchNorm real statistics, or an untrained network's maps would fade to nothing."""
+    norms = [layer for layer in model.modules() if isinstance(layer, torch.nn.BatchNorm2d)]
+    for layer in norms:
+        layer.momentum = 1
+    with torch.no_grad():
+        model(*random_inputs(model, 2, 128))
+    for layer in norms:
+        layer.momentum = 0.1
+
+
 def twins(name):
     model = fastsod.create_model(name, pretrained_backbone=False)
     literal = LiteralDMRA(with_wgi=name == "wgi") if model.reads_depth else LiteralDMSF()
+    for parameter in model.attention.parameters() if model.reads_depth else ():
+        if parameter.ndim == 4:  # DMRA's own start gives a nearly flat map, which would hide errors.
+            torch.nn.init.kaiming_normal_(parameter)
+    calibrate(model)
     state = model.state_dict()
     literal.load_state_dict({theirs: state[ours] for ours, theirs in literal_names(model).items()})
     return model, literal

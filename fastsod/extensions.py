@@ -1,5 +1,6 @@
 """Loading of the compiled modules. Nothing here imports torch."""
 
+import math
 from functools import cache
 from importlib import import_module
 from pathlib import Path
@@ -7,6 +8,8 @@ from types import ModuleType
 
 from fastsod.backend import INSTRUCTION_SETS
 from fastsod.errors import KernelUnavailableError
+
+_kept_bytes = [0.0]
 
 
 def _load(name: str, kernels: str, cure: str) -> ModuleType:
@@ -66,6 +69,8 @@ def triton_kernels(op: str) -> ModuleType:
     return _load(f"kernels.{op}", "Triton", "They need Linux and `pip install triton`.")
 
 
-def keep_freed_memory() -> None:
-    """Have this process reuse freed tensors' pages. It is for commands, which own their process."""
-    cpu_extension().keep_freed_memory()
+def keep_freed_memory(most_bytes: float = math.inf) -> None:
+    """Have this process reuse freed tensors' pages. Only commands, which own theirs, keep all."""
+    if most_bytes > _kept_bytes[0]:
+        _kept_bytes[0] = most_bytes
+        cpu_extension().keep_freed_memory(-1 if most_bytes == math.inf else most_bytes)

@@ -17,10 +17,13 @@ def usable_cores() -> int:
 
 
 def map_in_threads(
-    function: Callable[[Item], Result], items: Iterable[Item], ahead: int = 16
+    function: Callable[[Item], Result],
+    items: Iterable[Item],
+    ahead: int = 16,
+    most_threads: int = 64,
 ) -> Iterator[Result]:
     """Results in order. Unlike an executor's `map`, it holds a bounded number of them."""
-    threads = usable_cores()
+    threads = min(usable_cores(), most_threads)
     pending: deque[Future[Result]] = deque()
     with ThreadPoolExecutor(threads) as pool:
         for item in items:

@@ -8,26 +8,26 @@
 
 namespace fastsod {
 
-constexpr int kMostPoints = 36;
+constexpr int kMostPoints = 49;
 
 // T X T' for a square X. load(index) and store(index, values) count along rows.
 template <const auto& kTransform, class Load, class Store>
 FASTSOD_SHARED void sandwich(Load load, Store store) {
   constexpr int kRows = kTransform.kRows, kColumns = kTransform.kColumns;
   Vector half[kRows][kColumns];
-#pragma GCC unroll 6
+#pragma GCC unroll 7
   for (int column = 0; column < kColumns; ++column) {
     Vector values[kColumns];
-#pragma GCC unroll 6
+#pragma GCC unroll 7
     for (int row = 0; row < kColumns; ++row) values[row] = load(row * kColumns + column);
-#pragma GCC unroll 6
+#pragma GCC unroll 7
     for (int row = 0; row < kRows; ++row) {
       half[row][column] = winograd::combine<kTransform>(row, values);
     }
   }
-#pragma GCC unroll 6
+#pragma GCC unroll 7
   for (int row = 0; row < kRows; ++row) {
-#pragma GCC unroll 6
+#pragma GCC unroll 7
     for (int column = 0; column < kRows; ++column) {
       store(row * kRows + column, winograd::combine<kTransform>(column, half[row]));
     }
@@ -37,8 +37,8 @@ FASTSOD_SHARED void sandwich(Load load, Store store) {
 template <const auto& kInputs, const auto& kFilter, const auto& kOutputs>
 struct Winograd {
   static constexpr bool kIsDirect = false;
-  static constexpr int tile = kOutputs.kRows, side = kInputs.kRows;
-  static constexpr int points = side * side, products = points;
+  static constexpr int tile = kOutputs.kRows, side = kInputs.kColumns;
+  static constexpr int points = kInputs.kRows * kInputs.kRows, products = points;
   static constexpr auto kFilterGradient = kFilter.transposed();
   static constexpr auto kOutputGradients = kOutputs.transposed();
 
@@ -92,7 +92,7 @@ struct Direct {
   }
 };
 
-// Calls work(scheme, Element{}). Only F(2, 3) is exact enough for bf16 maps.
+// Calls work(scheme, Element{}). The schemes of six points round too much for bf16 maps.
 template <class Work>
 void with_scheme(ConvSizes sizes, Work work) {
   using namespace winograd;
@@ -101,6 +101,8 @@ void with_scheme(ConvSizes sizes, Work work) {
     if constexpr (std::is_same_v<decltype(element), float>) {
       if (sizes.side == 5) return work(Winograd<kInputs, kFiveTaps, kTwoOutputs>{}, element);
       if (sizes.tile == 4) return work(Winograd<kInputs, kFilter, kOutputs>{}, element);
+    } else if (sizes.side == 5) {
+      return work(Winograd<kSplitInputs, kSplitFilter, kSplitOutputs>{}, element);
     }
     work(Winograd<kSmallInputs, kSmallFilter, kSmallOutputs>{}, element);
   });

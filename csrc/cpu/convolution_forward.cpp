@@ -10,6 +10,8 @@ namespace {
 // A block's transformed inputs and one panel of its products should stay in the L2 cache, but each
 // block streams the whole weight, so it must not be small either.
 constexpr int64_t kBlockWords = 128 * 1024, kMostTiles = 192;
+// With a small weight, memory sets the pace. Tiny blocks let it overlap the arithmetic.
+constexpr int64_t kLightWords = 8 * 1024, kLightTiles = 4 * kTileRows;
 constexpr int64_t kPackedChannels = 16;
 
 int64_t steps_of(ConvSizes sizes) {
@@ -70,7 +72,7 @@ struct Convolution {
 
   Scheme scheme;
   ConvSizes sizes;
-  TileReader<Element> input;
+  std::vector<TileReader<Element>> inputs;
   const float *packed, *bias;
   const Element* residual;
   Element* out;
@@ -81,16 +83,19 @@ struct Convolution {
   int64_t inner = steps * scheme.points / scheme.products, row_stride = padded_stride(inner);
   int64_t product_stride = padded_stride(scheme.products * kPanelWidth);
 
-  void transform_inputs(Range tiles, float* words, int64_t plane) const {
+  void transform_inputs(const TileReader<Element>& input, int64_t first, Range tiles, float* words,
+                        int64_t plane) const {
     const int64_t point_stride = (scheme.kIsDirect ? steps : plane) * kPerWord<Element>;
-    const int64_t channels = sizes.inputs, padded = steps * kPerWord<Element>;
+    // An odd last channel is followed by a zero, which a later part overwrites.
+    const int64_t channels = input.channels,
+                  padded = round_up(first + channels, kPerWord<Element>) - first;
     const Scheme own = scheme;
     tiling.for_each(
         tiles, own.side, sizes.side / 2, [&](int64_t tile, const int64_t* pixels) FASTSOD_INLINE {
           const Element* sources[kMostPoints];
-          input.point_at(pixels, own.points, sources);
-          Factor* row = reinterpret_cast<Factor*>(words + tile * row_stride);
-          for (int64_t at = 0; at < channels; at += kLanes) {
+          input.point_at(pixels, own.side * own.side, sources);
+          Factor* row = reinterpret_cast<Factor*>(words + tile * row_stride) + first;
+          for (int64_t at = 0; at < padded; at += kLanes) {
             own.inputs([&](int i) FASTSOD_INLINE { return load(sources[i] + at, channels - at); },
                        [=](int point, Vector values) FASTSOD_INLINE {
                          store(values, row + point * point_stride + at, padded - at);
@@ -125,7 +130,11 @@ struct Convolution {
     const int64_t plane = (tiles.size() | 1) * row_stride;
     float* words = thread_scratch(scheme.products * plane + tiles.size() * product_stride);
     float* products = words + scheme.products * plane;
-    transform_inputs(tiles, words, plane);
+    int64_t first = 0;
+    for (const auto& input : inputs) {
+      transform_inputs(input, first, tiles, words, plane);
+      first += input.channels;
+    }
     const float* end = packed + round_up(columns.end, kLanes) * scheme.points * steps;
     const bool is_streamed = columns.size() * scheme.points * steps > kBlockWords;
     Lookahead lookahead;
@@ -145,6 +154,17 @@ struct Convolution {
     }
   }
 
+  void prefetch(Range pixels) const {
+    const auto of = [=](const Element* map, int64_t channels) {
+      for (int64_t at = pixels.begin * channels; map && at < pixels.end * channels;
+           at += 64 / sizeof(Element)) {
+        __builtin_prefetch(map + at, 0, 2);
+      }
+    };
+    for (const auto& input : inputs) of(input.map, input.channels);
+    of(residual, sizes.outputs), of(out, sizes.outputs);
+  }
+
   void run(int threads) const {
     const int64_t tiles = tiling.count(), panels = divide_up(sizes.outputs, kPanelWidth);
     const int64_t weight_words = scheme.points * steps * sizes.outputs;
@@ -156,9 +176,16 @@ struct Convolution {
     if (blocks >= 2 * threads || groups < 2 || panels % groups) {
       groups = 1, blocks = lesser(round_up(blocks, threads), divide_up(tiles, kTileRows));
     }
-    parallel_for(threads, blocks * groups, [&](int64_t task) {
-      run_block(share(tiles, task / groups, blocks, kTileRows),
-                share(sizes.outputs, task % groups, groups, kPanelWidth));
+    // Neighbouring blocks go to one thread, so that it reads long runs of memory.
+    const int64_t runs = lesser<int64_t>(blocks, 4 * threads);
+    const bool is_light = scheme.kIsDirect && weight_words <= kLightWords;
+    parallel_for(threads, runs * groups, [&](int64_t task) {
+      const Range own = share(tiles, task / groups, runs, kTileRows);
+      const int64_t most = is_light ? kLightTiles : round_up(divide_up(tiles, blocks), kTileRows);
+      for_blocks(own, most, kTileRows, [&](Range block) {
+        if (is_light) prefetch({block.end, lesser(block.end + most, tiles)});
+        run_block(block, share(sizes.outputs, task % groups, groups, kPanelWidth));
+      });
     });
   }
 };
@@ -166,8 +193,9 @@ struct Convolution {
 }  // namespace
 
 int64_t packed_filter_words(ConvSizes sizes) {
-  const int64_t side = sizes.tile + sizes.side - 1;
-  return side * side * steps_of(sizes) * round_up(sizes.outputs, kLanes);
+  int64_t points = 0;
+  with_scheme(sizes, [&](auto scheme, auto) { points = scheme.points; });
+  return points * steps_of(sizes) * round_up(sizes.outputs, kLanes);
 }
 
 void pack_filter(const float* weight, bool is_transposed, float* packed, ConvSizes sizes,
@@ -180,13 +208,17 @@ void pack_filter(const float* weight, bool is_transposed, float* packed, ConvSiz
   });
 }
 
-void convolve(const void* input, const float* packed, const float* bias, const void* residual,
-              Activation activation, void* out, ConvSizes sizes, int threads) {
+void convolve(const std::vector<Part>& parts, const float* packed, const float* bias,
+              const void* residual, Activation activation, void* out, ConvSizes sizes,
+              int threads) {
   with_scheme(sizes, [&](auto scheme, auto element) {
     using Element = decltype(element);
+    std::vector<TileReader<Element>> inputs;
+    for (const Part& part : parts)
+      inputs.push_back({static_cast<const Element*>(part.map), part.channels});
     Convolution<Element, decltype(scheme)>{scheme,
                                            sizes,
-                                           {static_cast<const Element*>(input), sizes.inputs},
+                                           std::move(inputs),
                                            packed,
                                            bias,
                                            static_cast<const Element*>(residual),

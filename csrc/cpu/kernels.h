@@ -77,7 +77,7 @@ struct Activation {
 };
 
 // A convolution that keeps the map's size. `tile` is the side of the outputs computed together: 1
-// for the direct way, and else Winograd's F(2, 3) or, for floats, F(4, 3) or F(2, 5).
+// for the direct way, and else Winograd's F(2, 3), F(2, 5) or, for floats, F(4, 3).
 struct ConvSizes {
   int64_t batch, height, width, inputs, outputs, side, dilation, tile, is_bfloat;
 };
@@ -86,9 +86,14 @@ int64_t packed_filter_words(ConvSizes sizes);
 // `weight` is (outputs, side, side, inputs), or if transposed that of the opposite convolution.
 void pack_filter(const float* weight, bool is_transposed, float* packed, ConvSizes sizes,
                  int threads);
-// `bias` and `residual` may be null. Both are added before the activation.
-void convolve(const void* input, const float* packed, const float* bias, const void* residual,
-              Activation activation, void* out, ConvSizes sizes, int threads);
+struct Part {
+  const void* map;
+  int64_t channels;
+};
+// The input is its `parts` concatenated. `bias` and `residual` may be null, and are added before
+// the activation.
+void convolve(const std::vector<Part>& parts, const float* packed, const float* bias,
+              const void* residual, Activation activation, void* out, ConvSizes sizes, int threads);
 void filter_gradient(const void* input, const void* grad_out, float* grad_weight, float* grad_bias,
                      ConvSizes sizes, int threads);
 
@@ -106,16 +111,31 @@ void normalise_backward(const void* grad_out, const void* map, const float* stat
                         Activation activation, double epsilon, void* grad_map, float* gradients,
                         PixelSizes sizes, int threads);
 
-struct PoolSizes {
+struct WindowSizes {
   int64_t batch, channels, is_bfloat;
   Size from, to;
   int64_t side, stride, padding;
 };
 
-// `marks`, shaped like `out`, say where each maximum was. They may be null.
-void max_pool(const void* map, void* out, uint8_t* marks, PoolSizes sizes, int threads);
-void max_pool_backward(const void* grad_out, const uint8_t* marks, void* grad_map, PoolSizes sizes,
-                       int threads);
+// `marks`, shaped like `out`, say where each maximum was.
+void max_pool(const void* map, void* out, uint8_t* marks, WindowSizes sizes, int threads);
+void max_pool_backward(const void* grad_out, const uint8_t* marks, void* grad_map,
+                       WindowSizes sizes, int threads);
+
+// `weight` is (side, side, channels). `bias` may be null.
+void depthwise(const void* map, const float* weight, const float* bias, Activation activation,
+               void* out, WindowSizes sizes, int threads);
+void depthwise_backward(const void* grad_out, const void* map, const float* weight, void* grad_map,
+                        float* grad_weight, WindowSizes sizes, int threads);
+
+struct LstmState {
+  void *hidden, *cell, *output_gate;
+};
+
+// `gates` has four times the channels. A null `cell`, or a null one of `grads`, is zero.
+void lstm_gates(const void* gates, const void* cell, LstmState out, PixelSizes sizes, int threads);
+void lstm_gates_backward(LstmState grads, const void* gates, const void* cell, void* grad_gates,
+                         void* grad_cell, PixelSizes sizes, int threads);
 
 struct ResampleSizes {
   int64_t batch, channels, is_bfloat;

@@ -124,4 +124,17 @@ void share_rows(int64_t count, int64_t values, int threads, Visit visit) {
                [&](int64_t worker) { visit(share(count, worker, workers), worker); });
 }
 
+// Calls visit(offset, at, count) for every vector of a map.
+template <class Visit>
+void for_vectors(PixelSizes sizes, int threads, Visit visit) {
+  share_rows(sizes.pixels, sizes.channels, threads, [=](Range pixels, int64_t) {
+    const Visit own = visit;  // whose captures no store can then alias
+    const int64_t channels = sizes.channels;
+    for (int64_t pixel = pixels.begin; pixel < pixels.end; ++pixel) {
+      for (int64_t at = 0; at < channels; at += kLanes)
+        own(pixel * channels + at, at, channels - at);
+    }
+  });
+}
+
 }  // namespace fastsod

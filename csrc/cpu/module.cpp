@@ -7,6 +7,9 @@
 
 #ifdef __GLIBC__
 #include <malloc.h>
+#include <sys/mman.h>
+#include <sys/resource.h>
+#include <unistd.h>
 #endif
 
 namespace fastsod {
@@ -31,11 +34,23 @@ std::vector<std::string> instruction_sets() {
 }
 
 // glibc returns each large freed block to the system, so a training step pays a page fault for
-// every page of its activations. This makes the process keep them.
-void keep_freed_memory() {
+// every page of its activations. This makes the process keep them: up to `most_bytes`, or all for
+// -1.
+void keep_freed_memory([[maybe_unused]] int most_bytes) {
 #ifdef __GLIBC__
+  mallopt(M_TRIM_THRESHOLD, most_bytes);
+  mallopt(M_MMAP_THRESHOLD, 32 << 20);  // the largest allowed
+  if (most_bytes >= 0) return;
   mallopt(M_MMAP_MAX, 0);
-  mallopt(M_TRIM_THRESHOLD, -1);  // never
+  // It also asks for huge pages on the heap's next stretch, which stays untouched until it is used.
+  rlimit addresses;
+  if (getrlimit(RLIMIT_AS, &addresses) || addresses.rlim_cur != RLIM_INFINITY) return;
+  const size_t page = sysconf(_SC_PAGESIZE);
+  const size_t bytes = lesser<size_t>(size_t{1} << 32, sysconf(_SC_PHYS_PAGES) / 4 * page);
+  if (void* stretch = aligned_alloc(page, bytes)) {
+    madvise(stretch, bytes, MADV_HUGEPAGE);
+    free(stretch);
+  }
 #endif
 }
 
@@ -64,6 +79,10 @@ PYBIND11_MODULE(FASTSOD_MODULE, module) {
   expose(module, "max_pool", max_pool);
   expose(module, "max_pool_backward", max_pool_backward);
   expose(module, "resample", resample);
+  expose(module, "depthwise", depthwise);
+  expose(module, "depthwise_backward", depthwise_backward);
+  expose(module, "lstm_gates", lstm_gates);
+  expose(module, "lstm_gates_backward", lstm_gates_backward);
 }
 
 }  // namespace fastsod

@@ -6,6 +6,14 @@ namespace {
 
 constexpr int64_t kBlockPixels = 32;  // summed in fp32, before a total in float64
 
+// A block is walked down its columns, which the processor's own prefetching cannot follow.
+template <class Element>
+FASTSOD_SHARED void read_ahead(const Element* place, int64_t channels) {
+  const uintptr_t distance = kBlockPixels * channels * sizeof(Element);
+  __builtin_prefetch(reinterpret_cast<const void*>(reinterpret_cast<uintptr_t>(place) + distance),
+                     0, 2);
+}
+
 // Sums kCount terms over all pixels for each channel, as (kCount, channels). prepare(at, count)
 // returns a function that adds the terms at an offset, for those channels.
 template <int kCount, class Prepare>
@@ -39,19 +47,6 @@ std::vector<double> sum_over_pixels(PixelSizes sizes, int threads, Prepare prepa
   return totals;
 }
 
-// Calls visit(offset, at, count) for every vector of a map.
-template <class Visit>
-void for_vectors(PixelSizes sizes, int threads, Visit visit) {
-  share_rows(sizes.pixels, sizes.channels, threads, [=](Range pixels, int64_t) {
-    const Visit own = visit;  // whose captures no store can then alias
-    const int64_t channels = sizes.channels;
-    for (int64_t pixel = pixels.begin; pixel < pixels.end; ++pixel) {
-      for (int64_t at = 0; at < channels; at += kLanes)
-        own(pixel * channels + at, at, channels - at);
-    }
-  });
-}
-
 FASTSOD_SHARED Vector derivative(Vector x, float slope, bool is_hard_swish) {
   const Vector one = Vector{} + 1;
   if (is_hard_swish) return x <= -3 ? Vector{} : x < 3 ? x * (1.f / 3) + 0.5f : one;
@@ -74,6 +69,7 @@ void find_statistics(const void* map, const float* weight, const float* bias, do
     const auto sums = sum_over_pixels<2>(sizes, threads, [&](int64_t at, int64_t count) {
       const Vector centre = load(centres.data() + at, count);
       return [=](int64_t place, Vector* sums) FASTSOD_INLINE {
+        read_ahead(values + place, channels);
         const Vector offset = load(values + place, count) - centre;
         sums[0] += offset, sums[1] += offset * offset;
       };
@@ -121,6 +117,7 @@ void normalise_backward(const void* grad_out, const void* map, const float* stat
       const Vector mean = load(means + at, count), scale = load(scales + at, count);
       const Vector bias = load(biases + at, count);
       return [=](int64_t place, Vector* sums) FASTSOD_INLINE {
+        read_ahead(values + place, channels), read_ahead(grads + place, channels);
         const Vector centred = load(values + place, count) - mean, x = centred * scale + bias;
         const Vector grad = load(grads + place, count),
                      inner = grad * derivative(x, slope, is_hard_swish);

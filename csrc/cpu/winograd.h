@@ -64,11 +64,29 @@ inline constexpr Transform<4, 3> kSmallFilter{
     {{1, 0, 0}, {0.5f, 0.5f, 0.5f}, {0.5f, -0.5f, 0.5f}, {0, 0, 1}}};
 inline constexpr Transform<2, 4> kSmallOutputs{{{1, 1, 1, 0}, {0, 1, -1, 1}}};
 
+// Five taps as F(2, 3) on the first three plus F(2, 2) on the others: a point more than F(2, 5),
+// but it rounds as little as F(2, 3).
+inline constexpr Transform<7, 6> kSplitInputs{{{1, 0, -1, 0, 0, 0},
+                                               {0, 1, 1, 0, 0, 0},
+                                               {0, -1, 1, 0, 0, 0},
+                                               {0, -1, 0, 1, 0, 0},
+                                               {0, 0, 0, 1, -1, 0},
+                                               {0, 0, 0, 0, 1, 0},
+                                               {0, 0, 0, 0, -1, 1}}};
+inline constexpr Transform<7, 5> kSplitFilter{{{1, 0, 0, 0, 0},
+                                               {0.5f, 0.5f, 0.5f, 0, 0},
+                                               {0.5f, -0.5f, 0.5f, 0, 0},
+                                               {0, 0, 1, 0, 0},
+                                               {0, 0, 0, 1, 0},
+                                               {0, 0, 0, 1, 1},
+                                               {0, 0, 0, 0, 1}}};
+inline constexpr Transform<2, 7> kSplitOutputs{{{1, 1, 1, 0, 1, 1, 0}, {0, 1, -1, 1, 0, 1, 1}}};
+
 // One row of a transform, applied to floats or vectors.
 template <const auto& kTransform, class Value>
 FASTSOD_SHARED Value combine(int row, const Value* values) {
   Value sum = -Value{};  // which, unlike +0, the compiler may drop from a sum
-#pragma GCC unroll 6
+#pragma GCC unroll 7
   for (int column = kTransform.kColumns - 1; column >= 0; --column) {
     if (kTransform.at[row][column] != 0) sum += kTransform.at[row][column] * values[column];
   }

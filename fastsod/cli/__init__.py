@@ -5,6 +5,7 @@ import click
 from fastsod import __version__
 from fastsod.cli.doctor import doctor
 from fastsod.cli.eval import evaluate, evaluate_depth
+from fastsod.cli.export import export
 from fastsod.cli.import_dmra import import_dmra
 from fastsod.cli.inspect import inspect
 from fastsod.cli.predict import predict
@@ -13,7 +14,17 @@ from fastsod.cli.train import train
 
 
 @click.group(
-    commands=[train, predict, evaluate, evaluate_depth, inspect, recipe, import_dmra, doctor],
+    commands=[
+        train,
+        predict,
+        evaluate,
+        evaluate_depth,
+        export,
+        inspect,
+        recipe,
+        import_dmra,
+        doctor,
+    ],
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(__version__)

@@ -23,6 +23,9 @@ precision_option = click.option(
     metavar="NAME",
     help="fp32, bf16, fp16, or auto: bf16 where the hardware has it.",
 )
+weights_option = click.option(
+    "--weights", type=PATH, metavar="FILE|RUN", help="What `fastsod train` left."
+)
 depth_near_option = click.option(
     "--depth-near",
     type=POLARITY,

@@ -11,6 +11,7 @@ from fastsod.cli.common import (
     device_option,
     precision_option,
     split_option,
+    weights_option,
 )
 
 
@@ -19,7 +20,15 @@ from fastsod.cli.common import (
 @click.option(
     "--out", type=PATH, required=True, metavar="DIR", help="Gets <stem>.png for each image."
 )
-@click.option("--weights", type=PATH, metavar="FILE|RUN", help="What `fastsod train` left.")
+@click.option(
+    "--save",
+    "kinds",
+    type=click.Choice(["map", "mask", "cutout", "overlay", "depth"]),
+    multiple=True,
+    default=["map"],
+    help="What to write. Default: map. If repeated, each kind gets a subfolder.",
+)
+@weights_option
 @click.option("--depth", type=PATH, help="For wgi and dmra: a depth map, or a folder of them.")
 @depth_near_option
 @split_option
@@ -31,12 +40,14 @@ def predict(
     weights: Path | None,
     depth: Path | None,
     split: str,
+    kinds: tuple[str, ...],
     **options: str,
 ) -> None:
-    """Write a saliency map for each image, or each image in a folder or a dataset."""
+    """Write a saliency map for each image or video, or each in a folder or a dataset."""
     from fastsod.extensions import keep_freed_memory
     from fastsod.inference import Predictor
     from fastsod.inference.files import predict_files
 
     keep_freed_memory()
-    predict_files(Predictor(weights, **options), inputs, depth, out, split, click.echo)
+    predictor = Predictor(weights, **options)
+    predict_files(predictor, inputs, out, depth=depth, kinds=kinds, split=split, report=click.echo)

@@ -79,6 +79,9 @@ class LayoutFinder:
             raise InputError(f"{path} lies in no dataset; give the dataset, and --split the list")
         return []
 
+    def is_dataset(self, folder: Path) -> bool:
+        return bool(self._candidates(subfolders(folder)))
+
     def _with_sought(self, layouts: list[Layout], path: Path) -> list[Layout]:
         useful = [item for item in layouts if self.sought in (None, *item.folders)]
         if layouts and not useful:

@@ -1,14 +1,13 @@
 """Training samples decoded and squeezed to one size, and kept in memory while they fit."""
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from functools import partial
+from typing import NamedTuple
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
-from torch.nn import functional as F
 
-from fastsod.data import images
+from fastsod.data import images, shrinking
 from fastsod.data.dataset import Sample
 from fastsod.errors import noting, raise_problems
 from fastsod.progress import progress
@@ -21,27 +20,15 @@ class Decoded(NamedTuple):
     valid: NDArray[np.bool_] | None  # (S, S), only if the depth has holes
 
 
-def _squeezed(values: NDArray[Any], side: int, resampling: str) -> NDArray[Any]:
-    """`images.resize` for (H, W, C). Torch's bilinear filter is Pillow's, but vectorised."""
-    if resampling != "bilinear":
-        planes = [images.resize(plane, side, resampling) for plane in np.moveaxis(values, 2, 0)]
-        return np.stack(planes, axis=2)
-    maps = torch.from_numpy(values)[None].permute(0, 3, 1, 2)
-    small = F.interpolate(maps, (side, side), mode="bilinear", antialias=True)
-    return small[0].permute(1, 2, 0).numpy()
-
-
 def decode(sample: Sample, side: int, resampling: str) -> Decoded:
-    def squeezed(plane: NDArray[Any]) -> NDArray[Any]:
-        return _squeezed(plane[..., None], side, resampling)[..., 0]
-
+    squeezed = partial(shrinking.squeezed, side=side, resampling=resampling)
     photo = images.open_photo(sample.image, least_side=side)
     pixels = np.frombuffer(bytearray(photo.tobytes("raw", "RGBX")), np.uint8)
     colour = pixels.reshape(photo.height, photo.width, 4)
     mask = None if sample.mask is None else images.read_mask(sample.mask) * np.uint8(255)
     if mask is not None and mask.shape == colour.shape[:2]:
         colour[..., 3], mask = mask, None  # A fourth channel is resized for free.
-    colour = _squeezed(colour, side, resampling)
+    colour = squeezed(colour)
     if mask is not None:
         colour[..., 3] = squeezed(mask)
     if (depth := sample.read_depth()) is None:

@@ -1,137 +1,134 @@
-"""Predicting for files and folders, into a folder of PNG maps."""
+"""Predicting for files, folders and videos. Reading, the network and writing all overlap."""
 
-from collections import defaultdict
-from collections.abc import Callable, Sequence
+import math
+import zlib
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import ExitStack
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, PngImagePlugin
 
-from fastsod.data import images, splits
+from fastsod.data import images
 from fastsod.data.dataset import check_headers
-from fastsod.data.depth import DEPTH_SUFFIXES, DepthReader
-from fastsod.data.layout import locate
-from fastsod.data.pairing import find_partners, list_files, pair, stem
-from fastsod.errors import InputError, name_some, noting, raise_problems
+from fastsod.errors import InputError, noting
+from fastsod.files import replacing
 from fastsod.inference.batching import BATCH_SIZE, predict_in_batches
+from fastsod.inference.jobs import SIGNATURE, Job, Planner, is_video
 from fastsod.inference.predictor import Predictor, Prepared
-from fastsod.pixels import quantise
+from fastsod.inference.renderings import NEED_THE_PHOTO, RENDERINGS, Prediction
+from fastsod.inference.video import VideoWriter, read_clip, read_frames
 from fastsod.progress import progress
 from fastsod.threads import map_in_threads
 
-SIGNATURE = ("Software", "fastsod")  # marks the maps that a later run may replace
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+PIXELS_IN_FLIGHT = 40_000_000  # at each stage
 
 
-class Job(NamedTuple):
-    image: Path
-    depth: Path | None
-    depth_reader: DepthReader | None
-    output: Path
-
-
-def _is_ours(path: Path) -> bool:
-    try:
-        with images.opened(path) as image:
-            return bool(image.info.get(SIGNATURE[0]) == SIGNATURE[1])
-    except InputError:
-        return False
-
-
-def _check_outputs(jobs: Sequence[Job]) -> None:
-    """Refuse to write two maps to one file, or to replace any file but an earlier map."""
-    sources: dict[str, Path] = {}
-    for job in jobs:
-        # Folded, because the folder may be on a file system that ignores case.
-        if (other := sources.setdefault(stem(job.output).casefold(), job.image)) != job.image:
-            raise InputError(f"{other} and {job.image} would both become {job.output}; rename one")
-    inputs = {path.resolve() for job in jobs for path in (job.image, job.depth) if path}
-    existing = (job.output for job in jobs if job.output.exists())
-    if taken := [path for path in existing if path.resolve() in inputs or not _is_ours(path)]:
-        raise InputError(f"predicting would overwrite {name_some(taken)}; choose another --out")
-
-
-def _jobs(
-    photos: Sequence[Path], depth: Path | None, mask: Path | None, predictor: Predictor, out: Path
-) -> tuple[list[Job], str | None]:
-    """The work for photos that share a source of depth, and how that will be read."""
-    predictor.check_depth_given(depth is not None)
-    if depth is None:
-        return [Job(photo, None, None, out / f"{photo.stem}.png") for photo in photos], None
-
-    if not depth.is_dir() and len(photos) > 1:
-        raise InputError(f"--depth must be a folder for {len(photos)} images, but is {depth}")
-    offered = list_files(depth, DEPTH_SUFFIXES) if depth.is_dir() else [depth]
-    depths = find_partners(photos, offered, "depth map") if depth.is_dir() else offered
-    masks = pair(offered, list_files(mask), "mask").partners if mask else {}
-    near = predictor.depth_reader.near
-    reader = DepthReader.for_files(near, offered, [masks.get(path) for path in offered])
-    pairs = zip(photos, depths, strict=True)
-    jobs = [Job(photo, partner, reader, out / f"{photo.stem}.png") for photo, partner in pairs]
-    return jobs, f"{depth}: {reader.describe()}"
-
-
-def _plan(
-    predictor: Predictor, inputs: Sequence[Path], depth: Path | None, split: str, out: Path
-) -> tuple[list[Job], list[str]]:
-    for path in (*inputs, depth):
-        if path is not None and not path.exists():
-            raise InputError(f"{path} does not exist")
-    by_labels: dict[tuple[Path | None, Path | None], list[Path]] = defaultdict(list)
-    problems: list[str] = []
-    for source in inputs:
-        if not source.is_dir():
-            by_labels[depth, None].append(source)
-            continue
-        _, folders, names = locate(source, "image", split)
-        photos = splits.select(list_files(folders["image"]), names, problems)
-        if depth is None and predictor.model.reads_depth:
-            by_labels[folders.get("depth"), folders.get("mask")] += photos
-        else:
-            by_labels[depth, None] += photos
-    raise_problems(problems)
-    planned = [
-        _jobs(list(dict.fromkeys(photos)), *labels, predictor, out)
-        for labels, photos in by_labels.items()
-    ]
-    jobs = [job for own_jobs, _ in planned for job in own_jobs]
-    _check_outputs(jobs)
-    return jobs, [note for _, note in planned if note]
-
-
-def _write_map(finished: tuple[Path, NDArray[np.float32]]) -> None:
+def _write_picture(path: Path, pixels: NDArray[np.uint8]) -> None:
     notes = PngImagePlugin.PngInfo()
     notes.add_text(*SIGNATURE)
-    Image.fromarray(quantise(finished[1])).save(finished[0], pnginfo=notes, compress_level=1)
+    with replacing(path) as file:
+        Image.fromarray(pixels).save(
+            file, "png", pnginfo=notes, compress_level=1, compress_type=zlib.Z_RLE
+        )
+
+
+class _Pipeline:
+    def __init__(self, predictor: Predictor, kinds: Sequence[str]) -> None:
+        self.predictor, self.kinds = predictor, kinds
+        self.outputs = sorted({"depth" if kind == "depth" else "saliency" for kind in kinds})
+        self.keeps_photo = not NEED_THE_PHOTO.isdisjoint(kinds)
+        self.failures: list[str] = []
+
+    def _run(
+        self,
+        items: Iterable[Item],
+        prepare: Callable[[Item], tuple[Any, Prepared] | None],
+        finish: Callable[[tuple[Any, Prediction]], Result],
+        most_pixels: int,
+    ) -> Iterator[Result]:
+        most = max(1, min(BATCH_SIZE, PIXELS_IN_FLIGHT // most_pixels))
+        prepared = filter(None, map_in_threads(prepare, items, ahead=most, most_threads=most + 1))
+        predictions = predict_in_batches(self.predictor, prepared, self.outputs, most)
+        return map_in_threads(finish, predictions, ahead=most, most_threads=most + 1)
+
+    def pictures(self, jobs: Sequence[Job], report: Callable[[str], None]) -> int:
+        def prepare(job: Job) -> tuple[Job, Prepared] | None:
+            with noting(self.failures):
+                return job, self.predictor.prepare(
+                    job.source, job.depth, job.depth_reader, self.keeps_photo
+                )
+            return None
+
+        def write(finished: tuple[Job, Prediction]) -> None:
+            for kind, path in finished[0].outputs.items():
+                _write_picture(path, RENDERINGS[kind](finished[1]))
+
+        most_pixels, warnings = 1, list[str]()
+        for job in progress(jobs, "Checking", len(jobs)):
+            with noting(warnings):
+                most_pixels = max(most_pixels, math.prod(images.read_size(job.source)))
+                if job.depth:
+                    check_headers(job.source, job.depth, problems=warnings)
+        for warning in warnings:
+            report(warning)
+        return sum(
+            1
+            for _ in progress(self._run(jobs, prepare, write, most_pixels), "Predicting", len(jobs))
+        )
+
+    def video(self, job: Job) -> None:
+        def prepare(frame: tuple[int, NDArray[np.uint8]]) -> tuple[int, Prepared]:
+            return frame[0], self.predictor.prepare(frame[1], keeps_photo=self.keeps_photo)
+
+        def render(finished: tuple[int, Prediction]) -> tuple[int, list[NDArray[np.uint8]]]:
+            return finished[0], [RENDERINGS[kind](finished[1]) for kind in self.kinds]
+
+        clip = read_clip(job.source)
+        frames = self._run(
+            read_frames(job.source, clip), prepare, render, math.prod(clip.size) or 1
+        )
+        with ExitStack() as stack:
+            writers = [
+                stack.enter_context(VideoWriter(job.outputs[kind], clip)) for kind in self.kinds
+            ]
+            for time, pictures in progress(frames, job.source.name, clip.frame_count):
+                for writer, pixels in zip(writers, pictures, strict=True):
+                    writer.write(time, pixels)
+            for writer in writers:
+                writer.finish()
 
 
 def predict_files(
     predictor: Predictor,
     inputs: Sequence[Path],
-    depth: Path | None,
     out: Path,
+    *,
+    depth: Path | None = None,
+    kinds: Sequence[str] = ("map",),
     split: str = "auto",
     report: Callable[[str], None] = print,
 ) -> None:
-    """Write out/<stem>.png for each picture. Unreadable ones raise after the rest are done."""
-    predictor.check_trained("saliency")
-    jobs, notes = _plan(predictor, inputs, depth, split, out)
-    for job in progress(jobs, "Checking", len(jobs)):
-        check_headers(job.image, job.depth, problems=notes)
-    for note in notes:
+    """Write each input's `kinds` of result. Unreadable ones raise after the rest are done."""
+    pipeline = _Pipeline(predictor, list(dict.fromkeys(kinds)))
+    for output in pipeline.outputs:
+        predictor.check_trained(output)
+    planner = Planner(predictor, depth, out, pipeline.kinds, split)
+    jobs = planner.plan(inputs)
+    for note in planner.notes:
         report(note)
-    out.mkdir(parents=True, exist_ok=True)
-    failures: list[str] = []
-
-    def prepare(job: Job) -> tuple[Path, Prepared] | None:
-        with noting(failures):
-            return job.output, predictor.prepare(job.image, job.depth, job.depth_reader)
-        return None
-
-    prepared = filter(None, progress(map_in_threads(prepare, jobs), "Predicting", len(jobs)))
-    maps = predict_in_batches(predictor, prepared)
-    written = sum(1 for _ in map_in_threads(_write_map, maps, ahead=BATCH_SIZE))
-    report(f"Wrote {written} of {len(jobs)} maps to {out}")
-    if failures:
-        raise InputError("\n".join(sorted(failures)))
+    for folder in {path.parent for job in jobs for path in job.outputs.values()}:
+        folder.mkdir(parents=True, exist_ok=True)
+    done = pipeline.pictures([job for job in jobs if not is_video(job.source)], report)
+    for job in (job for job in jobs if is_video(job.source)):
+        with noting(pipeline.failures):
+            pipeline.video(job)
+            done += 1
+    report(f"Wrote results for {done} of {len(jobs)} inputs to {out}")
+    if pipeline.failures:
+        raise InputError("\n".join(sorted(pipeline.failures)))

@@ -1,7 +1,8 @@
 """From one picture to its saliency map."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -13,13 +14,17 @@ from torch import Tensor
 
 from fastsod.data import images
 from fastsod.data.depth import DepthReader, check_polarity
+from fastsod.data.shrinking import squeezed
 from fastsod.device import Placement
 from fastsod.errors import InputError
-from fastsod.models import Network, Outputs, load_model
+from fastsod.extensions import keep_freed_memory
+from fastsod.inference.graphs import Replayed
+from fastsod.inference.renderings import Prediction
+from fastsod.models import Network, load_model
 from fastsod.nn.fixed import fixed_weights
-from fastsod.ops.resampling import resize
 
 Picture = str | os.PathLike[str] | Image.Image | NDArray[Any]
+KEPT_BYTES = 2**29  # Faulting in fresh pages at every call would take a third of its time.
 
 
 class Prepared(NamedTuple):
@@ -28,6 +33,7 @@ class Prepared(NamedTuple):
     image: NDArray[np.uint8]  # (S, S, 3)
     depth: NDArray[np.float32] | None  # (S, S)
     size: images.Size  # of the source
+    photo: NDArray[np.uint8] | None = None  # the source itself, if a result will show it
 
 
 def _as_source(picture: Picture, name: str) -> Path | Image.Image | NDArray[Any]:
@@ -51,6 +57,15 @@ def _read_photo(picture: Picture) -> NDArray[np.uint8]:
             f"not {source.dtype} of shape {source.shape}"
         )
     return source if source.shape[2:] == (3,) else images.read_photo(Image.fromarray(source))
+
+
+def _probabilities(
+    model: Network, placement: Placement, memory: dict[Any, Any], *inputs: Tensor
+) -> Tensor:
+    """(outputs, B, 1, h, w): saliency, then any depth."""
+    with torch.inference_mode(), placement.autocast(), fixed_weights(memory):
+        saliency, depth = model(*inputs)
+        return torch.stack([saliency[0].float().sigmoid(), *(item.float() for item in depth)])
 
 
 class Predictor:
@@ -81,19 +96,22 @@ class Predictor:
         model = weights if isinstance(weights, Network) else load_model(Path(weights))
         self.model = model.to(self.placement.device).eval()
         self._memory: dict[Any, Any] = {}
+        self.run = Replayed(partial(_probabilities, self.model, self.placement, self._memory))
+        if self.placement.device.type == "cpu":
+            keep_freed_memory(KEPT_BYTES)
 
     def __call__(self, image: Picture, depth: Picture | None = None) -> NDArray[np.float32]:
         """The (H, W) saliency in [0, 1] of a path, a PIL image or a uint8 RGB array."""
-        return self.predict([self.prepare(image, depth)])[0]
+        return self.predict([self.prepare(image, depth)])[0].saliency()
+
+    def cut_out(self, image: Picture, depth: Picture | None = None) -> NDArray[np.uint8]:
+        """(H, W, 4) RGBA: the salient object, with its edges refined against the photo."""
+        return self.predict([self.prepare(image, depth, keeps_photo=True)])[0].cut_out()
 
     def estimate_depth(self, image: Picture) -> NDArray[np.float32]:
         """DMSF-Net's (H, W) relative depth, stretched to [0, 1] with near high."""
         self.check_trained("depth")
-        prepared = self.prepare(image)
-        outputs = self._run([prepared], saliency_count=0)
-        depth = resize(outputs.depth[0].float(), prepared.size)[0, 0]
-        depth = depth - depth.min()
-        return (depth / depth.max().clamp_min(1e-12)).numpy(force=True)
+        return self.predict([self.prepare(image)], ["depth"])[0].depth()
 
     def check_trained(self, output: str) -> None:
         if output == "depth" and not self.model.config.estimates_depth:
@@ -113,39 +131,47 @@ class Predictor:
             raise InputError(f"{name} weights read RGB alone; leave out --depth (depth= in Python)")
 
     def prepare(
-        self, image: Picture, depth: Picture | None = None, reader: DepthReader | None = None
+        self,
+        image: Picture,
+        depth: Picture | None = None,
+        reader: DepthReader | None = None,
+        keeps_photo: bool = False,
     ) -> Prepared:
         """Decode and resize one input for `predict`. Several threads may do this at once."""
         self.check_depth_given(depth is not None)
         photo = _read_photo(image)
         size = (photo.shape[0], photo.shape[1])
         shrink = (self.model.config.image_size, self.model.resampling)
+        prepared = Prepared(squeezed(photo, *shrink), None, size, photo if keeps_photo else None)
         if depth is None:
-            return Prepared(images.resize(photo, *shrink), None, size)
+            return prepared
         source = _as_source(depth, "depth")
         nearness, valid = (reader or self.depth_reader)(source)
         name = source if isinstance(source, Path) else "depth"
         images.check_same_orientation(nearness.shape, name, size, "its photo")
         if not valid.any():
             raise InputError(f"{name} has no valid pixel: all are 0 or not finite")
-        return Prepared(images.resize(photo, *shrink), images.resize(nearness, *shrink), size)
+        return prepared._replace(depth=squeezed(nearness, *shrink))
 
-    def predict(self, batch: Sequence[Prepared]) -> list[NDArray[np.float32]]:
-        """The saliency maps of prepared inputs, from one pass of the network."""
-        self.check_trained("saliency")
-        saliency = self._run(batch).saliency[0].float().sigmoid()
+    def predict(
+        self, batch: Sequence[Prepared], outputs: Collection[str] = ("saliency",)
+    ) -> list[Prediction]:
+        """One pass of the network over prepared inputs."""
+        for output in outputs:
+            self.check_trained(output)
+        with torch.inference_mode():
+            inputs = [self._stacked([item.image for item in batch]).permute(0, 3, 1, 2) / 255]
+            if self.model.reads_depth:
+                inputs.append(self._stacked([item.depth for item in batch])[:, None])
+            maps = self.run(*inputs).cpu()
         return [
-            resize(small[None], prepared.size)[0, 0].clamp(0, 1).numpy(force=True)
-            for small, prepared in zip(saliency, batch, strict=True)
+            Prediction(
+                dict(zip(("saliency", "depth"), maps[:, index], strict=False)),
+                item.size,
+                item.photo,
+            )
+            for index, item in enumerate(batch)
         ]
 
     def _stacked(self, arrays: Sequence[Any]) -> Tensor:
         return torch.from_numpy(np.stack(arrays)).to(self.placement.device)
-
-    def _run(self, batch: Sequence[Prepared], **options: int) -> Outputs:
-        inputs = [self._stacked([item.image for item in batch]).permute(0, 3, 1, 2) / 255]
-        if self.model.reads_depth:
-            inputs.append(self._stacked([item.depth for item in batch])[:, None])
-        with torch.inference_mode(), self.placement.autocast(), fixed_weights(self._memory):
-            outputs: Outputs = self.model(*inputs, **options)
-        return outputs

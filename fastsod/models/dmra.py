@@ -11,9 +11,8 @@ from typing import cast
 import torch
 from torch import Tensor, nn
 
-from fastsod.models.encoders import TimmEncoder
+from fastsod.models.backbones import create_encoder
 from fastsod.models.network import ModelConfig, Network, Outputs
-from fastsod.models.vgg import VGG19
 from fastsod.nn import WGIFusion
 from fastsod.nn.conv_lstm import ConvLSTMCell
 from fastsod.nn.layers import Conv, PerImageNorm, Standardise, conv_prelu, conv_relu
@@ -139,12 +138,8 @@ class DMRA(Network):
     def __init__(self, config: ModelConfig, pretrained_backbone: bool) -> None:
         super().__init__(config)
         self.standardise = Standardise(RGB_MEAN, RGB_DEVIATION)
-        self.rgb_encoder, self.depth_encoder = (
-            VGG19(config.backbone, pretrained_backbone)
-            if config.backbone.partition(".")[0] == "vgg19_bn"
-            else TimmEncoder(config.backbone, pretrained_backbone, config.encoder_size)
-            for _ in range(2)
-        )
+        self.rgb_encoder = create_encoder(config, pretrained_backbone)
+        self.depth_encoder = create_encoder(config, pretrained_backbone)
         levels = zip(self.rgb_encoder.widths, self.rgb_encoder.strides, strict=True)
         self.levels = nn.ModuleList(
             DepthRefinement(width, stride, index == 0, config)

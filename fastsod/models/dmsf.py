@@ -5,12 +5,10 @@ Zhang et al., 2021, "Deep RGB-D Saliency Detection Without Depth".
 
 from collections.abc import Sequence
 
-import torch
 from torch import Tensor, nn
 
-from fastsod.models.encoders import Encoder, TimmEncoder
+from fastsod.models.backbones import create_encoder
 from fastsod.models.network import ModelConfig, Network, Outputs
-from fastsod.models.vgg import DilatedVGG16
 from fastsod.nn import NonLocalBlock
 from fastsod.nn.layers import RELU, Conv, MergeBlock, Standardise, conv_relu
 from fastsod.ops.normalisation import normalise
@@ -34,7 +32,7 @@ class DenseContext(nn.Module):
     def forward(self, top: Tensor, guides: Sequence[Tensor] = ()) -> list[Tensor]:
         scales = [self.stem(top)]
         for branch in self.branches:
-            scales.append(branch(torch.cat([*scales, *guides[: len(scales)]], dim=1)))
+            scales.append(branch([*scales, *guides[: len(scales)]]))
         return scales
 
 
@@ -83,12 +81,7 @@ class DMSFNet(Network):
 
     def __init__(self, config: ModelConfig, pretrained_backbone: bool) -> None:
         super().__init__(config)
-        is_vgg16 = config.backbone.partition(".")[0] == "vgg16"
-        self.encoder: Encoder = (
-            DilatedVGG16(config.backbone, pretrained_backbone)
-            if is_vgg16
-            else TimmEncoder(config.backbone, pretrained_backbone, config.encoder_size)
-        )
+        self.encoder = create_encoder(config, pretrained_backbone)
         self.standardise = Standardise(self.encoder.mean, self.encoder.deviation)
 
         width, top_width = config.context_width, self.encoder.top_width
@@ -115,14 +108,14 @@ class DMSFNet(Network):
         return [value for name, value in self.named_parameters() if name.startswith("depth_")]
 
     def _depth_context(self, scales: list[Tensor]) -> Tensor:
-        return self.depth_fusion(torch.cat(scales, 1)) if self.config.dense_context else scales[0]
+        return self.depth_fusion(scales) if self.config.dense_context else scales[0]
 
     def _saliency_context(self, scales: list[Tensor], depth_scales: list[Tensor]) -> Tensor:
         if not self.config.dense_context:
             return scales[0]
         if self.config.non_local:
-            scales = [*scales, self.non_local(torch.cat([*scales, *depth_scales], dim=1))]
-        fused: Tensor = self.saliency_fusion(torch.cat([*scales, *depth_scales], dim=1))
+            scales = [*scales, self.non_local([*scales, *depth_scales])]
+        fused: Tensor = self.saliency_fusion([*scales, *depth_scales])
         return fused
 
     def forward(self, image: Tensor, saliency_count: int | None = None) -> Outputs:

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from fastsod.models.encoders import LEVELS, Encoder, TimmEncoder, create_with_timm
-from fastsod.nn.layers import RELU, Conv, ConvChain
+from fastsod.nn.layers import RELU, CoinDropout, Conv, ConvChain
 from fastsod.ops.pooling import max_pool
 
 WIDTHS = (64, 128, 256, 512, 512)
@@ -37,7 +37,7 @@ class DilatedVGG16(Encoder):
             self.blocks.append(ConvChain(*layers))
             inputs = width
         self.fc6 = Conv(inputs, self.top_width, 3, dilation=12)
-        self.dropout = nn.Dropout(0.5)
+        self.dropout = CoinDropout()
         self.fc7 = Conv(self.top_width, self.top_width)
 
         layers_in_order = [layer for layer in self.modules() if isinstance(layer, nn.Conv2d)]

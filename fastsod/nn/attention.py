@@ -5,7 +5,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from fastsod.nn.fixed import from_weights
-from fastsod.nn.layers import RELU, Conv, filter_of
+from fastsod.nn.layers import RELU, Conv, Joined, filter_of
 from fastsod.ops import nonlocal_attention
 from fastsod.ops.convolution import Filter
 from fastsod.ops.normalisation import normalise
@@ -39,8 +39,9 @@ class NonLocalBlock(nn.Module):
             torch.cat([q, k, value.to(q.dtype)]), torch.cat([q_bias, k_bias, bias.to(q.dtype)])
         )
 
-    def forward(self, features: Tensor) -> Tensor:
-        tokens = self._projection()(features).flatten(2).mT  # (B, H·W, C)
-        attended = nonlocal_attention(*tokens.split_with_sizes(self.widths, dim=2))
-        attended = torch.unflatten(attended, 1, features.shape[2:])
+    def forward(self, features: Joined) -> Tensor:
+        projected = self._projection()(features)
+        q, k, v = projected.flatten(2).mT.split_with_sizes(self.widths, dim=2)  # (B, H·W, C)
+        attended = nonlocal_attention(q, k, v)
+        attended = torch.unflatten(attended, 1, projected.shape[2:])
         return normalise(attended.permute(0, 3, 1, 2), self.norm, RELU)

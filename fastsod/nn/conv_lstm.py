@@ -1,19 +1,11 @@
 """A convolutional LSTM cell."""
 
-from typing import NamedTuple
-
-import torch
 from torch import Tensor, nn
 
 from fastsod.nn.fixed import from_weights
 from fastsod.nn.layers import Conv, filter_of
 from fastsod.ops.convolution import Filter
-
-
-class LSTMState(NamedTuple):
-    hidden: Tensor
-    cell: Tensor
-    output_gate: Tensor
+from fastsod.ops.lstm import LSTMState, lstm_gates
 
 
 class ConvLSTMCell(nn.Module):
@@ -44,12 +36,7 @@ class ConvLSTMCell(nn.Module):
         """Take one step from what `read` gave."""
         if state is not None:
             gates = self._parts()[1](state.hidden, residual=gates)
-        write, forget, output, candidate = gates.chunk(4, dim=1)
-        cell = write.sigmoid() * candidate.tanh()
-        if state is not None:
-            cell = torch.addcmul(cell, forget.sigmoid(), state.cell)
-        output = output.sigmoid()
-        return LSTMState(output * cell.tanh(), cell, output)
+        return lstm_gates(gates, state and state.cell)
 
     def output_gate(self, features: Tensor, state: LSTMState) -> Tensor:
         """That gate of the next step, without the other three."""

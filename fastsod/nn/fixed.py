@@ -23,7 +23,7 @@ def fixed_weights(memory: dict[Any, Any]) -> Iterator[None]:
 
 
 def weights_are_fixed() -> bool:
-    return not torch.compiler.is_compiling() and _memory.get() is not None
+    return not torch.compiler.is_dynamo_compiling() and _memory.get() is not None
 
 
 def from_weights(method: Method) -> Method:
@@ -31,7 +31,7 @@ def from_weights(method: Method) -> Method:
 
     @wraps(method)
     def recall(*arguments: Any) -> Any:
-        if torch.compiler.is_compiling() or (memory := _memory.get()) is None:
+        if torch.compiler.is_dynamo_compiling() or (memory := _memory.get()) is None:
             return method(*arguments)
         if (key := (method, *arguments)) not in memory:
             with torch.autocast(next(arguments[0].parameters()).device.type, enabled=False):

@@ -1,6 +1,7 @@
 """Small building blocks that the networks share."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -8,10 +9,12 @@ from torch.nn import functional as F
 
 from fastsod.nn.fixed import from_weights, weights_are_fixed
 from fastsod.ops.convolution import Filter
+from fastsod.ops.depthwise import StridedFilter
 from fastsod.ops.normalisation import normalise, running_scale
 from fastsod.ops.resampling import resize, sum_resized_taps
 
 RELU = nn.ReLU(inplace=True)
+Joined = Tensor | Sequence[Tensor]  # a map, or maps that count as concatenated
 
 
 def filter_of(weight: Tensor, bias: Tensor | None = None, dilation: int = 1) -> Filter:
@@ -32,26 +35,44 @@ class Conv(nn.Conv2d):
         padding = dilation * (kernel // 2)
         super().__init__(inputs, outputs, kernel, padding=padding, dilation=dilation, bias=bias)
 
+    def _filter(self, weight: Tensor, bias: Tensor | None) -> Any:
+        return filter_of(weight, bias, self.dilation[0])
+
     @from_weights
-    def as_filter(self, norm: nn.BatchNorm2d | None = None) -> Filter:
+    def as_filter(self, norm: nn.BatchNorm2d | None = None) -> Any:
         """With `norm` folded in."""
         if norm is None:
-            return filter_of(self.weight, self.bias, self.dilation[0])
+            return self._filter(self.weight, self.bias)
         assert norm.running_mean is not None
         scale, offset = running_scale(norm), 0 if self.bias is None else self.bias
         bias = (offset - norm.running_mean) * scale + norm.bias
-        return filter_of(self.weight * scale[:, None, None, None], bias, self.dilation[0])
+        return self._filter(self.weight * scale[:, None, None, None], bias)
 
-    def forward(self, features: Tensor, activation: nn.Module | None = None) -> Tensor:
-        return self.as_filter()(features, activation)
+    def forward(self, features: Joined, activation: nn.Module | None = None) -> Tensor:
+        out: Tensor = self.as_filter()(features, activation)
+        return out
 
     def normalised(
-        self, features: Tensor, norm: nn.BatchNorm2d, activation: nn.Module | None
+        self, features: Joined, norm: nn.BatchNorm2d, activation: nn.Module | None
     ) -> Tensor:
         """activation(norm(self(features)))."""
-        if folds(norm):
-            return self.as_filter(norm)(features, activation)
-        return normalise(self(features), norm, activation)
+        if not folds(norm):
+            return normalise(self(features), norm, activation)
+        out: Tensor = self.as_filter(norm)(features, activation)
+        return out
+
+
+class StridedConv(Conv):
+    """Without bias. With one input, it is depthwise."""
+
+    def __init__(self, inputs: int, outputs: int, kernel: int, stride: int) -> None:
+        super().__init__(inputs, outputs, kernel, bias=False)
+        self.stride = (stride, stride)
+        if inputs == 1:
+            self.in_channels = self.groups = outputs
+
+    def _filter(self, weight: Tensor, bias: Tensor | None) -> Any:
+        return StridedFilter(weight, bias, self.stride[0], weights_are_fixed())
 
 
 class ConvChain(nn.Sequential):
@@ -75,7 +96,7 @@ class ConvBlock(nn.Module):
             activation,
         )
 
-    def forward(self, features: Tensor) -> Tensor:
+    def forward(self, features: Joined) -> Tensor:
         return self.conv.normalised(features, self.norm, self.activation)
 
     @from_weights
@@ -122,11 +143,25 @@ class MergeBlock(nn.Module):
         return filter_of(fine), filter_of(coarse, whole.bias)
 
     def forward(self, fine: Tensor, coarse: Tensor) -> Tensor:
+        if weights_are_fixed() and fine.shape[2:] == coarse.shape[2:]:
+            return self.conv.normalised([fine, coarse], self.norm, RELU)
         fine_part, coarse_part = self._parts()
         upsampled = resize(coarse_part(coarse), fine.shape[2:], align_corners=True)
         if folds(self.norm):
             return fine_part(fine, RELU, residual=upsampled)
         return normalise(fine_part(fine, residual=upsampled), self.norm, RELU)
+
+
+class CoinDropout(nn.Module):
+    """Dropout of one half. A CPU draws eight coins a number, where PyTorch's draws one."""
+
+    def forward(self, features: Tensor) -> Tensor:
+        if not (self.training and features.is_cpu):
+            return F.dropout(features, 0.5, self.training)
+        words = torch.randint(2**63 - 1, (features.numel() // 8 + 1,))
+        coins = (words.view(torch.uint8)[: features.numel()] & 2).to(features.dtype)  # 0 or 2
+        batch, channels, *size = features.shape
+        return features * coins.view(batch, *size, channels).movedim(-1, 1)
 
 
 class PerImageNorm(nn.BatchNorm2d):

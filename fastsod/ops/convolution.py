@@ -1,13 +1,16 @@
 """Convolutions that keep a map's size: on the CPU by Winograd's method, where that pays."""
 
-from functools import cache
-from typing import Any, NamedTuple
+import math
+from collections.abc import Sequence
+from functools import lru_cache
+from typing import Any, NamedTuple, cast
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
 from fastsod.backend import current_backend
+from fastsod.errors import InputError
 from fastsod.extensions import cpu_extension
 from fastsod.ops.checks import autocast, check_tensor
 from fastsod.ops.dispatch import launch
@@ -26,7 +29,7 @@ from fastsod.ops.registration import register
 from fastsod.tensors import as_dtype, dense_float, empty_map
 
 # By kernel side and whether the maps are bf16, in which larger tiles round too much.
-TILES = {(3, False): (1, 2, 4), (3, True): (1, 2), (5, False): (1, 2), (5, True): (1,)}
+TILES = {(3, False): (1, 2, 4), (3, True): (1, 2), (5, False): (1, 2), (5, True): (1, 2)}
 # In units of one multiply-add: transforming a map's value, and reading or also packing a weight's.
 MAP_COST, READING_COST, PACKING_COST = 8, 8, 30
 
@@ -45,24 +48,51 @@ class Sizes(NamedTuple):
     is_bfloat: bool
 
 
-@cache
+def _products(sizes: Sizes) -> tuple[int, int]:
+    """How many tiles there are, and how many points each has."""
+    tiles = sizes.batch
+    for length in (sizes.height, sizes.width):
+        tiles *= sum(at // sizes.dilation % sizes.tile == 0 for at in range(length))
+    is_split = (sizes.side, sizes.tile, sizes.is_bfloat) == (5, 2, True)
+    return tiles, (sizes.tile + sizes.side - 1 + is_split) ** 2
+
+
+@lru_cache(4096)
 def _best_tile(sizes: Sizes, is_packed: bool) -> int:
     def cost(tile: int) -> float:
-        tiles = sizes.batch
-        for length in (sizes.height, sizes.width):
-            tiles *= sum(at // sizes.dilation % tile == 0 for at in range(length))
-        weights = sizes.inputs * sizes.outputs
+        (tiles, points), weights = (
+            _products(sizes._replace(tile=tile)),
+            sizes.inputs * sizes.outputs,
+        )
         each_tile = weights + MAP_COST * (sizes.inputs + sizes.outputs * (tile > 1))
-        once = weights * (READING_COST if is_packed else PACKING_COST)
-        return (tile + sizes.side - 1) ** 2 * (tiles * each_tile + once)
+        return points * (
+            tiles * each_tile + weights * (READING_COST if is_packed else PACKING_COST)
+        )
 
     return min(TILES.get((sizes.side, sizes.is_bfloat), (1,)), key=cost)
 
 
+def multiply_adds(features: torch.Size, weight: torch.Size, dilation: int, in_bfloat: bool) -> int:
+    """The fewest that any of the kernel's schemes takes for these shapes."""
+    (batch, inputs, height, width), (outputs, _, side, _) = features, weight
+    return (
+        min(
+            math.prod(
+                _products(
+                    Sizes(batch, height, width, inputs, outputs, side, dilation, tile, in_bfloat)
+                )
+            )
+            for tile in TILES.get((side, in_bfloat), (1,))
+        )
+        * inputs
+        * outputs
+    )
+
+
 def _sizes(
-    features: Tensor, outputs: int, side: int, dilation: int, is_packed: bool = False
+    features: Tensor, weight: Sequence[int], dilation: int, is_packed: bool = False
 ) -> Sizes:
-    batch, inputs, height, width = features.shape
+    (batch, _, height, width), (outputs, inputs, side, _) = features.shape, weight
     shape = (height, width, inputs, outputs, side, dilation)
     # A prediction must not depend on how many others share its batch.
     tile = _best_tile(Sizes(1 if is_packed else batch, *shape, 0, is_bfloat(features)), is_packed)
@@ -76,7 +106,7 @@ def _packed(weight: Tensor, sizes: Sizes, backend: str, is_transposed: bool = Fa
 
 
 def _convolve(
-    features: Tensor,
+    parts: Sequence[Tensor],
     packed: Tensor,
     bias: Tensor | None,
     residual: Tensor | None,
@@ -84,8 +114,11 @@ def _convolve(
     sizes: Sizes,
     backend: str,
 ) -> Tensor:
-    out = empty_map(features, sizes.outputs)
-    arguments = (features, packed, bias, residual, activation.address(), out, sizes)
+    out, inputs = (
+        empty_map(parts[0], sizes.outputs),
+        [(part.data_ptr(), part.shape[1]) for part in parts],
+    )
+    arguments = (inputs, packed, bias, residual, activation.address(), out, sizes)
     launch("convolve", backend, out.device, *arguments)
     return out
 
@@ -103,33 +136,47 @@ class Filter:
         self._forms: dict[Any, Any] = {}
 
     def __call__(
-        self, features: Tensor, activation: nn.Module | None = None, residual: Tensor | None = None
+        self,
+        features: Tensor | Sequence[Tensor],
+        activation: nn.Module | None = None,
+        residual: Tensor | None = None,
     ) -> Tensor:
-        """activation(convolution(features) + residual)."""
-        features, residual = autocast(features, residual)
-        if not (runs_kernel(features) and self.weight.is_cpu):
-            out = self._reference(features)
+        """activation(convolution(features) + residual). Several maps count as concatenated."""
+        *parts, residual = autocast(
+            *([features] if isinstance(features, Tensor) else features), residual
+        )
+        is_fixed = self.is_fixed and not needs_grad(*parts, residual)
+        has_kernel = runs_kernel(parts[0]) and self.weight.is_cpu
+        if len(parts) > 1 and not (is_fixed and has_kernel):
+            parts = [torch.cat(parts, dim=1)]
+        if not has_kernel:
+            out = self._reference(parts[0])
             out = out if residual is None else out.add_(residual)
             return out if activation is None else activation(out)
 
-        outputs, inputs, side, _ = self.weight.shape
-        check_tensor("features", features, ("B", inputs, "H", "W"))
-        features, backend = dense_map(features), current_backend()
-        if residual is not None:
-            shape = (len(features), outputs, *features.shape[2:])
-            check_tensor("residual", residual, shape, (features.dtype,), features.device)
-            residual = dense_map(residual)
+        self._check(parts, residual)
+        parts, backend = [dense_map(part) for part in parts], current_backend()
+        residual = None if residual is None else dense_map(residual)
         weight = as_dtype(self.weight, torch.float32)
         bias = None if self.bias is None else dense_float(self.bias)
-        if self.is_fixed and not needs_grad(features, residual):
-            sizes = _sizes(features, outputs, side, self.dilation, is_packed=True)
+        if is_fixed:
+            sizes = _sizes(parts[0], weight.shape, self.dilation, is_packed=True)
             if (key := (backend, sizes.tile, sizes.is_bfloat)) not in self._forms:
                 self._forms[key] = _packed(weight, sizes, backend)
             fused = activation_of(activation)
-            return _convolve(features, self._forms[key], bias, residual, fused, sizes, backend)
+            return _convolve(parts, self._forms[key], bias, residual, fused, sizes, backend)
         is_relu = isinstance(activation, nn.ReLU)
-        out = _forward_op(features, weight, bias, residual, self.dilation, is_relu, backend)
-        return out if activation is None or is_relu else activation(out)
+        out = _forward_op(parts[0], weight, bias, residual, self.dilation, is_relu, backend)
+        return cast(Tensor, out if activation is None or is_relu else activation(out))
+
+    def _check(self, parts: Sequence[Tensor], residual: Tensor | None) -> None:
+        (batch, _, *size), alike = parts[0].shape, ((parts[0].dtype,), parts[0].device)
+        for part in parts[1:]:
+            check_tensor("features", part, (batch, "C", *size), *alike)
+        if residual is not None:
+            check_tensor("residual", residual, (batch, len(self.weight), *size), *alike)
+        if (channels := sum(part.shape[1] for part in parts)) != self.weight.shape[1]:
+            raise InputError(f"features must have {self.weight.shape[1]} channels, not {channels}")
 
     def _reference(self, features: Tensor) -> Tensor:
         weights = self._forms.get(features.dtype) or autocast(self.weight, self.bias)
@@ -149,11 +196,11 @@ def _forward(
     backend: str,
 ) -> Tensor:
     sizes, activation = (
-        _sizes(features, len(weight), weight.shape[2], dilation),
+        _sizes(features, weight.shape, dilation),
         RELU if is_relu else LINEAR,
     )
     packed = _packed(weight, sizes, backend)
-    return _convolve(features, packed, bias, residual, activation, sizes, backend)
+    return _convolve([features], packed, bias, residual, activation, sizes, backend)
 
 
 def _forward_outputs(features: Tensor, weight: Tensor, *_: Any) -> Tensor:
@@ -161,16 +208,16 @@ def _forward_outputs(features: Tensor, weight: Tensor, *_: Any) -> Tensor:
 
 
 def _input_gradient(grad_out: Tensor, weight: Tensor, dilation: int, backend: str) -> Tensor:
-    sizes = _sizes(grad_out, weight.shape[1], weight.shape[2], dilation)
+    sizes = _sizes(grad_out, weight.transpose(0, 1).shape, dilation)
     packed = _packed(weight, sizes, backend, is_transposed=True)
-    return _convolve(grad_out, packed, None, None, LINEAR, sizes, backend)
+    return _convolve([grad_out], packed, None, None, LINEAR, sizes, backend)
 
 
 def _filter_gradients(
     grad_out: Tensor, weight: Tensor, features: Tensor, dilation: int, backend: str
 ) -> tuple[Tensor, Tensor]:
     grads = _filter_gradient_outputs(grad_out, weight)
-    sizes = _sizes(features, len(weight), weight.shape[2], dilation)
+    sizes = _sizes(features, weight.shape, dilation)
     launch("filter_gradient", backend, weight.device, features, grad_out, *grads, sizes)
     return grads
 

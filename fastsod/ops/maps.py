@@ -54,5 +54,14 @@ def is_bfloat(features: Tensor) -> bool:
     return features.dtype == torch.bfloat16
 
 
+def pixel_sizes(features: Tensor) -> tuple[int, ...]:
+    """PixelSizes in csrc/cpu/kernels.h, like the next."""
+    return features.numel() // features.shape[1], features.shape[1], is_bfloat(features)
+
+
+def window_sizes(large: Tensor, small: Tensor, window: list[int]) -> tuple[int, ...]:
+    return *large.shape[:2], is_bfloat(large), *large.shape[2:], *small.shape[2:], *window
+
+
 def needs_grad(*tensors: Tensor | None) -> bool:
     return torch.is_grad_enabled() and any(t is not None and t.requires_grad for t in tensors)

@@ -1,13 +1,13 @@
 """BatchNorm and its activation in one pass on the CPU."""
 
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch import Tensor, nn
 
 from fastsod.backend import current_backend
 from fastsod.ops.dispatch import launch
-from fastsod.ops.maps import activation_of, dense_map, is_bfloat, needs_grad, runs_kernel
+from fastsod.ops.maps import activation_of, dense_map, needs_grad, pixel_sizes, runs_kernel
 from fastsod.ops.registration import register
 from fastsod.tensors import as_dtype, dense_float, empty_map
 
@@ -28,9 +28,8 @@ def normalise(features: Tensor, norm: nn.Module, activation: nn.Module | None) -
             assert norm.running_mean is not None
             statistics = torch.stack([norm.running_mean, running_scale(norm), norm.bias]).float()
             slope, is_hard_swish = activation_of(activation)
-            return apply_statistics(
-                dense_map(features), statistics, slope, is_hard_swish, current_backend()
-            )  # type: ignore[no-any-return]
+            options = (statistics, slope, is_hard_swish, current_backend())
+            return cast(Tensor, apply_statistics(dense_map(features), *options))
     normalised: Tensor = norm(features)
     return normalised if activation is None else activation(normalised)
 
@@ -43,7 +42,6 @@ def running_scale(norm: nn.BatchNorm2d) -> Tensor:
 def _by_batch(features: Tensor, norm: Any, activation: nn.Module | None) -> Tensor:
     slope, is_hard_swish = activation_of(activation)
     weight, bias = dense_float(norm.weight), dense_float(norm.bias)
-    out: Tensor
     out, statistics = _forward_op(
         features, weight, bias, slope, is_hard_swish, norm.eps, current_backend()
     )
@@ -56,7 +54,7 @@ def _by_batch(features: Tensor, norm: Any, activation: nn.Module | None) -> Tens
         norm.running_var.lerp_(variance * (count / (count - 1)), momentum)
     if out.requires_grad and not torch.compiler.is_compiling():
         setattr(out, _ORIGIN, (out._version, (features, statistics, slope), is_hard_swish))
-    return out
+    return cast(Tensor, out)
 
 
 def origin_of(features: Tensor) -> tuple[tuple[Tensor, ...], bool] | None:
@@ -68,15 +66,13 @@ def origin_of(features: Tensor) -> tuple[tuple[Tensor, ...], bool] | None:
     return (tensors, is_hard_swish) if tensors and version == features._version else None
 
 
-def _sizes(features: Tensor) -> tuple[int, ...]:
-    return features.numel() // features.shape[1], features.shape[1], is_bfloat(features)
-
-
 def _apply(
     features: Tensor, statistics: Tensor, slope: Tensor, is_hard_swish: bool, backend: str
 ) -> Tensor:
     out, activation = _map_like(features), (slope.data_ptr(), is_hard_swish)
-    launch("normalise", backend, out.device, features, statistics, activation, out, _sizes(out))
+    launch(
+        "normalise", backend, out.device, features, statistics, activation, out, pixel_sizes(out)
+    )
     return out
 
 
@@ -94,7 +90,7 @@ def _forward(
     backend: str,
 ) -> tuple[Tensor, Tensor]:
     statistics = weight.new_empty(4, len(weight))
-    arguments = (features, weight, bias, epsilon, statistics, _sizes(features))
+    arguments = (features, weight, bias, epsilon, statistics, pixel_sizes(features))
     launch("find_statistics", backend, features.device, *arguments)
     return _apply(features, statistics, slope, is_hard_swish, backend), statistics
 
@@ -114,7 +110,7 @@ def _backward(
 ) -> tuple[Tensor, Tensor]:
     grads = _backward_outputs(grad_out, features, statistics)
     inputs = (dense_map(grad_out), features, statistics, (slope.data_ptr(), is_hard_swish), epsilon)
-    launch("normalise_backward", backend, features.device, *inputs, *grads, _sizes(features))
+    launch("normalise_backward", backend, features.device, *inputs, *grads, pixel_sizes(features))
     return grads
 
 

@@ -8,7 +8,7 @@ from torch.nn import functional as F
 
 from fastsod.backend import current_backend
 from fastsod.ops.dispatch import launch
-from fastsod.ops.maps import dense_map, is_bfloat, runs_kernel
+from fastsod.ops.maps import dense_map, runs_kernel, window_sizes
 from fastsod.ops.registration import register
 from fastsod.tensors import empty_map
 
@@ -35,15 +35,13 @@ def max_pool(
     return F.max_pool2d(features, side, stride, padding, ceil_mode=ceil)
 
 
-def _sizes(large: Tensor, small: Tensor, window: list[int]) -> tuple[int, ...]:
-    return *large.shape[:2], is_bfloat(large), *large.shape[2:], *small.shape[2:], *window
-
-
 def _forward(
     features: Tensor, size: list[int], window: list[int], backend: str
 ) -> tuple[Tensor, Tensor]:
     out, marks = _forward_outputs(features, size)
-    launch("max_pool", backend, out.device, features, out, marks, _sizes(features, out, window))
+    launch(
+        "max_pool", backend, out.device, features, out, marks, window_sizes(features, out, window)
+    )
     return out, marks
 
 
@@ -56,7 +54,7 @@ def _backward(
     grad_out: Tensor, size: list[int], marks: Tensor, window: list[int], backend: str
 ) -> Tensor:
     grad = _backward_output(grad_out, size)
-    arguments = (dense_map(grad_out), marks, grad, _sizes(grad, marks, window))
+    arguments = (dense_map(grad_out), marks, grad, window_sizes(grad, marks, window))
     launch("max_pool_backward", backend, grad.device, *arguments)
     return grad
 

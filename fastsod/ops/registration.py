@@ -30,21 +30,25 @@ def _tensors(arguments: Any) -> list[Tensor]:
     return found
 
 
-def _add_autograd(op: Any, name: str, kernel: Function, save: Function, derive: Function) -> Any:
+def _add_autograd(
+    op: Any, name: str, kernel: Function, save: Function, derive: Function, results: int
+) -> Any:
     """Register the gradient with `op`, and return the same pair for calls that go around it."""
 
     def set_up(ctx: Any, inputs: tuple[Any, ...], output: Any) -> None:
         save(ctx, inputs, output)
         if isinstance(output, tuple):
-            ctx.mark_non_differentiable(*output[1:])
+            ctx.mark_non_differentiable(*output[results:])
         ctx.set_materialize_grads(False)  # or autograd would fill zeros for those outputs
 
     def forward(ctx: Any, *inputs: Any) -> Any:
         set_up(ctx, inputs, output := kernel(*inputs))
         return output
 
-    def backward(ctx: Any, grad_out: Tensor | None, *_: None) -> Any:
-        return (None,) * len(ctx.needs_input_grad) if grad_out is None else derive(ctx, grad_out)
+    def backward(ctx: Any, *grads: Tensor | None) -> Any:
+        if all(grad is None for grad in grads):
+            return (None,) * len(ctx.needs_input_grad)
+        return derive(ctx, *grads[:results])
 
     op.register_autograd(backward, setup_context=set_up)
     methods = {"forward": staticmethod(forward), "backward": staticmethod(backward)}
@@ -56,6 +60,7 @@ def register(
     kernel: Function,
     outputs: Function,
     autograd: tuple[Function, Function] | None = None,
+    results: int = 1,
 ) -> Function:
     """Make `kernel` the op `fastsod::<name>`, and return a function that calls it.
 
@@ -63,11 +68,12 @@ def register(
 
     Args:
         outputs: returns empty tensors like the kernel's results.
-        autograd: save(ctx, inputs, outputs) and derive(ctx, grad_out), for the first output.
+        autograd: save(ctx, inputs, outputs) and derive(ctx, *grads).
+        results: how many of the first outputs have gradients.
     """
     op = torch.library.custom_op(f"fastsod::{name}", kernel, mutates_args=())
     op.register_fake(outputs)
-    recording = _add_autograd(op, name, kernel, *autograd).apply if autograd else op
+    recording = _add_autograd(op, name, kernel, *autograd, results).apply if autograd else op
 
     def call(*arguments: Any) -> Any:
         if _is_watched():

@@ -15,6 +15,7 @@ from fastsod.ops.registration import register
 from fastsod.tensors import empty_map
 
 FEWEST_CHANNELS = 8  # The kernel's vectors run along them.
+_matrices: dict[tuple[Any, ...], Tensor] = {}
 
 
 def resize(features: Tensor, size: Sequence[int], align_corners: bool = False) -> Tensor:
@@ -34,18 +35,30 @@ def sum_resized_taps(taps: Tensor, size: Sequence[int], align_corners: bool) -> 
     if runs_kernel(taps):
         return _op(dense_map(taps), list(size), 3, align_corners, False, current_backend())  # type: ignore[no-any-return]
     down, across = (
-        _matrix(count // 3, length, 3, align_corners, taps.device).to(taps.dtype)
+        _matrix_like(count // 3, length, align_corners, taps.device, taps.dtype)
         for count, length in zip(taps.shape[2:], size, strict=True)
     )
     rows = down @ taps.permute(0, 2, 3, 1).flatten(2)  # (B, H, 3w·C)
-    return (across @ rows.unflatten(2, (taps.shape[3], -1))).permute(0, 3, 1, 2)  # type: ignore[no-any-return,no-untyped-call]
+    return (across @ rows.unflatten(2, (taps.shape[3], -1))).permute(0, 3, 1, 2)  # type: ignore[no-any-return]
 
 
-def _matrix(
-    count: int, length: int, side: int, align_corners: bool, device: torch.device
+@torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
+def _matrix_like(
+    count: int, length: int, align_corners: bool, device: torch.device, dtype: torch.dtype
 ) -> Tensor:
+    key = (count, length, align_corners, device, dtype)
+    if key in _matrices:
+        return _matrices[key]
+    with torch.inference_mode(False):  # Autograd may save it later.
+        matrix = _matrix(count, length, 3, align_corners).to(device, dtype)
+    if type(matrix) is Tensor:  # and not a tracer's stand-in
+        _matrices[key] = matrix
+    return matrix
+
+
+def _matrix(count: int, length: int, side: int, align_corners: bool) -> Tensor:
     """(length, count · side): resizing along one axis, shifted for each of `side` taps."""
-    impulses = torch.eye(count, dtype=torch.float64, device=device)[None, :, None]
+    impulses = torch.eye(count, dtype=torch.float64, device="cpu")[None, :, None]
     resized = F.interpolate(impulses, (1, length), mode="bilinear", align_corners=align_corners)
     padded = F.pad(resized[0, :, 0], (side // 2, side // 2))
     return torch.stack([padded[:, at : at + length] for at in range(side)], 1).flatten(0, 1).T
@@ -58,7 +71,7 @@ def _taps(
     """Taps in csrc/cpu/kernels.h, from `count` places to `length`."""
     if is_transposed:
         count, length = length, count
-    matrix = _matrix(count // side, length, side, align_corners, torch.device("cpu"))
+    matrix = _matrix(count // side, length, side, align_corners)
     matrix = matrix.T if is_transposed else matrix
     rows, sources = matrix.nonzero(as_tuple=True)
     starts = F.pad(matrix.count_nonzero(dim=1).cumsum(0), (1, 0))

@@ -21,7 +21,8 @@ def _strip(predictor: Predictor, sample: Sample) -> Strip:
     model, maps = predictor.model, []
     if "saliency" not in model.untrained_outputs:
         depth = sample.depth if model.reads_depth else None
-        maps += predictor.predict([predictor.prepare(sample.image, depth, sample.depth_reader)])
+        prepared = predictor.prepare(sample.image, depth, sample.depth_reader)
+        maps.append(predictor.predict([prepared])[0].saliency())
     if model.config.estimates_depth and "depth" not in model.untrained_outputs:
         maps.append(predictor.estimate_depth(sample.image))
     return sample_strip(sample, *maps)

@@ -1,11 +1,14 @@
 import json
 import shutil
 
+import av
 import numpy as np
 import pytest
-from PIL import Image
+from PIL import Image, ImageFilter
 
 import fastsod
+from fastsod.inference.matting import refine_edges
+from fastsod.inference.renderings import TINT
 from tests.datasets import score_folder
 
 
@@ -99,3 +102,90 @@ def test_a_bad_file_is_named_and_the_rest_are_finished(command, rgb_run, photos,
 def test_the_predictor_refuses_what_is_not_a_picture(rgb_run, image):
     with pytest.raises(fastsod.InputError, match="must be"):
         fastsod.Predictor(rgb_run)(image)
+
+
+def test_subfolders_are_kept_and_results_are_not_read_back(command, rgb_run, photos):
+    shutil.copytree(photos, photos / "trip")
+    (photos / "trip/loop").symlink_to(photos)
+    for _ in range(2):
+        command("predict", photos, "--weights", rgb_run, "--out", photos / "maps")
+    written = {str(path.relative_to(photos / "maps")) for path in (photos / "maps").rglob("*.png")}
+    assert written == {
+        f"{at}{name}.png" for at in ("", "trip/") for name in ("tall", "wide one.v2")
+    }
+
+
+def test_every_kind_of_result(command, rgb_run, rgbd_run, photos, tmp_path):
+    kinds = ("map", "mask", "cutout", "overlay", "depth")
+    command(
+        "predict",
+        photos,
+        "--weights",
+        rgb_run,
+        "--out",
+        tmp_path,
+        *(f"--save={kind}" for kind in kinds),
+    )
+    levels, mask, cut, overlay, depth = (
+        np.asarray(Image.open(tmp_path / kind / "tall.png")) for kind in kinds
+    )
+    photo, predictor = np.asarray(Image.open(photos / "tall.png")), fastsod.Predictor(rgb_run)
+    np.testing.assert_array_equal(mask, 255 * (levels > 128))
+    np.testing.assert_array_equal(cut[..., :3], photo * (cut[..., 3:] > 0))
+    np.testing.assert_allclose(cut[..., 3], predictor.cut_out(photo)[..., 3], atol=3)
+    share = levels[..., None] / 510
+    np.testing.assert_allclose(overlay, (1 - share) * photo + share * TINT, atol=1.5)
+    np.testing.assert_allclose(depth, 255 * predictor.estimate_depth(photo), atol=3)
+    options = ("--weights", rgbd_run, "--save=depth", "--out", tmp_path)
+    command("predict", photos, *options, fails="only DMSF-Net")
+
+
+def test_a_cut_outs_edge_follows_the_photo_and_not_the_blurred_map():
+    rows, columns = np.ogrid[-600:600, -800:800]
+    inside = np.hypot(rows, columns) < 400 + 6 * np.sin(60 * np.arctan2(rows, columns))
+    photo = np.where(inside[..., None], (200, 60, 40), (60, 90, 140))
+    photo = (photo + np.random.default_rng(0).integers(0, 20, photo.shape)).astype(np.uint8)
+    small = (
+        Image.fromarray(inside * np.uint8(255))
+        .resize((112, 112))
+        .filter(ImageFilter.GaussianBlur(1))
+    )
+    blurred = np.asarray(small.resize((1600, 1200), Image.BILINEAR))
+    refined = refine_edges(photo, np.float32(small) / 255)
+    assert ((refined > 128) != inside).sum() < ((blurred > 128) != inside).sum() / 10
+
+
+def write_video(path, frames, times):
+    with av.open(path, "w") as container:
+        stream = container.add_stream("png", 10)
+        codec = stream.codec_context
+        codec.height, codec.width, codec.pix_fmt = *frames[0].shape[:2], "rgb24"
+        for pixels, time in zip(frames, times, strict=True):
+            frame = av.VideoFrame.from_ndarray(pixels, "rgb24")
+            frame.pts = time
+            container.mux(stream.encode(frame))
+        container.mux(stream.encode())
+
+
+@pytest.mark.parametrize("size", [(64, 48), (45, 31)], ids=str)
+def test_a_video_keeps_its_frames_and_their_times(command, scenes, rgb_run, tmp_path, size):
+    frames = [
+        np.asarray(Image.open(path).resize(size)) for path in (scenes / "both/images").iterdir()
+    ]
+    times = [0, 1, 2, 5, 6, 7, 8, 12, 13, 14]
+    write_video(clip := tmp_path / "concat:a clip.mov", frames, times)
+    (tmp_path / "cut.mp4").write_bytes(clip.read_bytes()[:500])
+    for _ in range(2):
+        options = ("--weights", rgb_run, "--save=map", "--save=cutout", "--out", tmp_path / "out")
+        command("predict", tmp_path, *options, fails="cut.mp4 as a video")
+    (maps,), (cuts,) = (list((tmp_path / "out" / kind).iterdir()) for kind in ("map", "cutout"))
+    predictor = fastsod.Predictor(rgb_run)
+    with av.open(maps) as grey, av.open(cuts) as clear:
+        for pixels, time, a, b in zip(frames, times, grey.decode(), clear.decode(), strict=True):
+            assert a.time == b.time == pytest.approx(time / 10)
+            assert np.abs(a.to_ndarray(format="rgb24")[..., 1] - 255 * predictor(pixels)).mean() < 3
+            np.testing.assert_allclose(
+                b.to_ndarray()[..., 3], predictor.cut_out(pixels)[..., 3], atol=3
+            )
+    options = ("--weights", rgb_run, "--save=cutout", "--out", tmp_path)
+    command("predict", clip, *options, fails="would overwrite")

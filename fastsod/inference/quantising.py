@@ -1,0 +1,93 @@
+"""An exported network in int8, calibrated on photos, with what that gains and costs."""
+
+import logging
+import time
+from collections.abc import Sequence
+from pathlib import Path
+from statistics import median
+from typing import Any
+
+import onnx
+from onnxruntime import InferenceSession, quantization
+
+from fastsod.data import images
+from fastsod.data.dataset import Sample, open_dataset
+from fastsod.data.layout import locate
+from fastsod.errors import InputError, raise_problems
+from fastsod.inference.predictor import Predictor
+from fastsod.metrics import SaliencyMetrics
+from fastsod.metrics.inputs import resize_bilinear
+from fastsod.progress import progress
+
+CALIBRATION_PHOTOS = 64
+FEWEST_INPUTS = (
+    32  # of a unit. Thinner layers, depthwise ones among them, gain little and lose much.
+)
+
+
+def samples_at(path: Path, predictor: Predictor) -> list[Sample]:
+    layout, problems, reads_depth = locate(path, "image"), list[str](), predictor.model.reads_depth
+    if reads_depth and "depth" not in layout.folders:
+        raise InputError(f"these weights need depth maps, but {path} has none")
+    samples = open_dataset(layout, predictor.depth_reader.near, problems, reads_depth).samples
+    raise_problems(problems)
+    return samples
+
+
+def _feed(sample: Sample) -> dict[str, Any]:
+    feed: dict[str, Any] = {"image": (photo := images.read_photo(sample.image))[None]}
+    if (depth := sample.read_depth()) is not None:
+        feed["depth"] = resize_bilinear(depth.nearness, (len(photo), photo.shape[1]))[None].astype(
+            "float32"
+        )
+    return feed
+
+
+class _Calibration(quantization.CalibrationDataReader):  # type: ignore[misc]
+    def __init__(self, samples: Sequence[Sample]) -> None:
+        chosen = samples[:: -(-len(samples) // CALIBRATION_PHOTOS)]
+        self.feeds = progress(map(_feed, chosen), "Calibrating", len(chosen))
+
+    def get_next(self) -> dict[str, Any] | None:
+        return next(self.feeds, None)
+
+
+def quantise(source: Path, target: Path, samples: Sequence[Sample]) -> None:
+    graph = onnx.load(source).graph
+    shapes = {tensor.name: tensor.dims for tensor in graph.initializer}
+    wide = [
+        node.name
+        for node in graph.node
+        if node.op_type == "Conv" and min(shapes.get(node.input[1], [0])[:2]) >= FEWEST_INPUTS
+    ]
+    logging.disable(logging.WARNING)  # It advises, on the root logger, a step that is done.
+    try:
+        quantization.quantize_static(
+            source,
+            target,
+            _Calibration(samples),
+            op_types_to_quantize=["Conv", "Relu", "MaxPool"],
+            nodes_to_exclude=[
+                node.name for node in graph.node if node.op_type == "Conv" and node.name not in wide
+            ],
+            per_channel=True,
+            reduce_range=True,  # or products would saturate on processors without VNNI
+            activation_type=quantization.QuantType.QUInt8,
+        )
+    finally:
+        logging.disable(logging.NOTSET)
+
+
+def measure(path: Path, samples: Sequence[Sample]) -> str:
+    session = InferenceSession(path, providers=["CPUExecutionProvider"])
+    metrics, seconds = SaliencyMetrics(scores="s"), []
+    samples = samples if samples[0].mask else samples[:CALIBRATION_PHOTOS]
+    for sample in progress(samples, "Measuring", len(samples)):
+        feed, start = _feed(sample), time.perf_counter()
+        (saliency,) = session.run(None, feed)
+        seconds.append(time.perf_counter() - start)
+        if sample.mask is not None:
+            metrics.update(saliency[0].clip(0, 1), images.read_mask(sample.mask))
+    s = f"S {metrics.compute()['s']:.4f}" if samples[0].mask else "S unknown without masks"
+    size = path.stat().st_size / 1e6
+    return f"{size:.1f} MB, {1000 * median(seconds):.1f} ms an image, {s}, on {len(samples)} images"

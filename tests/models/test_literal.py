@@ -1,0 +1,103 @@
+"""With the same weights, each network gives what the paper's literal one does."""
+
+import copy
+
+import pytest
+import timm
+import torch
+
+import fastsod
+from benchmarks.twins import calibrate, literal_names, random_inputs, twins
+from fastsod.doctor.agreement import full_precision
+from fastsod.models.mobilenet import MobileNetV3
+from fastsod.models.vgg import VGG19
+from fastsod.nn.layers import CoinDropout
+from tests.backends import HAS_GPU
+
+
+@pytest.fixture(scope="module", params=["dmsf", "wgi"])
+def pair(request):
+    torch.manual_seed(0)
+    model, literal = twins(request.param)
+    if not model.reads_depth:
+        model.encoder.dropout = literal.encoder.dropout = torch.nn.Identity()
+    return model, literal, random_inputs(model, 2, 48)
+
+
+def results(network, inputs, dtype, names):
+    """The heads, then all gradients, then the running statistics, each as one vector."""
+    network = copy.deepcopy(network).to(torch.promote_types(dtype, torch.float32)).train()
+    with torch.autocast("cpu", enabled=dtype == torch.bfloat16):
+        outputs = network(*(item.to(next(network.parameters()).dtype) for item in inputs))
+    heads = [head for maps in outputs for head in maps]
+    sum((head.double() - 1).square().mean() for head in heads).backward()
+    state = network.state_dict(keep_vars=True)
+    gradients = [state[name].grad for name in names if state[name].requires_grad]
+    statistics = [state[name] for name in names if "running" in name]
+    return [
+        torch.cat([item.detach().double().flatten() for item in group])
+        for group in (heads, gradients, statistics)
+    ]
+
+
+def test_outputs_gradients_and_statistics(pair):
+    model, literal, inputs = pair
+    names = literal_names(model)
+    exact = results(literal, inputs, torch.float64, names.values())
+    for actual, expected in zip(results(model, inputs, torch.float64, names), exact, strict=True):
+        assert (actual - expected).norm() <= 1e-9 * expected.norm()
+    for dtype in (torch.float32, torch.bfloat16):
+        ours, stock = (
+            results(model, inputs, dtype, names),
+            results(literal, inputs, dtype, names.values()),
+        )
+        for actual, theirs, expected in zip(ours, stock, exact, strict=True):
+            assert (actual - expected).norm() <= 4 * (theirs - expected).norm()
+
+
+@pytest.mark.parametrize("device", ["cpu", *["cuda"] * HAS_GPU])
+def test_the_predictor_folds_and_packs_without_touching_the_model(pair, device):
+    model, literal, inputs = copy.deepcopy(pair)
+    before = copy.deepcopy(model.state_dict())
+    predictor = fastsod.Predictor(model, device, "fp32")
+    for turn in range(5):  # On a GPU, the later ones are replayed.
+        inputs = [item.roll(turn, 3) for item in inputs]
+        with torch.no_grad(), full_precision():
+            expected = literal.eval()(*inputs)[0][0].sigmoid()
+            actual = predictor.run(*(item.to(device) for item in inputs))[0].cpu()
+        assert (actual - expected).abs().max() < expected.std() / 200
+    torch.testing.assert_close(model.cpu().state_dict(), before, rtol=0, atol=0)
+
+
+@pytest.mark.parametrize(
+    ("name", "make"), [("mobilenetv3_large_100", MobileNetV3), ("vgg19_bn", VGG19)]
+)
+def test_our_encoders_are_timms(name, make, monkeypatch):
+    theirs = timm.create_model(name, features_only=True, out_indices=range(5))
+    monkeypatch.setattr(timm, "create_model", lambda *_, **__: theirs)
+    ours, image = make(name, pretrained=True).double(), torch.rand(2, 3, 45, 70).double()
+    for is_training in (True, False):
+        torch.testing.assert_close(
+            ours.train(is_training)(image), theirs.double().train(is_training)(image)
+        )
+
+
+def test_the_light_network_traces_whole_and_matches_its_reference():
+    calibrate(model := fastsod.create_model("dmsf-lite", pretrained_backbone=False))
+    image, weight = torch.rand(2, 3, 96, 64), model.encoder.body.conv_stem.weight
+    compiled = torch.compile(model, backend="aot_eager", fullgraph=True)
+    traced, eager = (network(image).saliency[0] for network in (compiled, model))
+    torch.testing.assert_close(traced, eager)
+    gradients = [torch.autograd.grad(out.mean(), weight)[0] for out in (traced, eager)]
+    assert torch.dist(*gradients) < 1e-3 * gradients[1].norm()
+    with fastsod.use_backend("reference"):
+        expected = model.eval()(image).saliency[0].sigmoid()
+    torch.testing.assert_close(
+        fastsod.Predictor(model, "cpu", "fp32").run(image)[0], expected, atol=1e-3, rtol=0
+    )
+
+
+def test_dropout_drops_half_and_keeps_the_mean():
+    dropped = CoinDropout()(torch.ones(3, 50, 21, 19))
+    assert set(dropped.unique().tolist()) == {0, 2}
+    assert dropped.mean() == pytest.approx(1, abs=0.02)
