@@ -24,7 +24,7 @@ precision_option = click.option(
     help="fp32, bf16, fp16, or auto: bf16 where the hardware has it.",
 )
 weights_option = click.option(
-    "--weights", type=PATH, metavar="FILE|RUN", help="What `fastsod train` left."
+    "--weights", type=PATH, metavar="FILE|RUN", help="What `fastsod train` left. Default: bundled."
 )
 depth_near_option = click.option(
     "--depth-near",

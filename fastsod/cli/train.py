@@ -30,9 +30,9 @@ from fastsod.cli.common import (
 @click.option("--set", "assignments", multiple=True, metavar="KEY=VALUE", help="Any other setting.")
 @click.option("--resume", is_flag=True, help="Continue the run in --out, or start it if new.")
 @click.option("--overwrite", is_flag=True, help="Replace the run in --out.")
-@click.option("--init", metavar="FILE|RUN", help="Fine-tune these weights.")
+@click.option("--init", metavar="FILE|RUN", help="Fine-tune these weights, or `bundled`.")
 @click.option(
-    "--model", metavar="NAME", help="dmsf-lite (default), dmsf, wgi, dmra or an ablation."
+    "--model", metavar="NAME", help="dmsf-lite (default), dmsf, wgi-lite, wgi, dmra or an ablation."
 )
 @click.option("--backbone", metavar="NAME", help="A timm model, in place of the preset's.")
 @click.option(

@@ -10,7 +10,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from fastsod.data.augment import Augmentation, resample, sampling_grid
+from fastsod.data.augment import Augmentation, paste_objects, recolour, resample, sampling_grid
 from fastsod.data.order import SampleOrder
 from fastsod.data.store import Store
 from fastsod.threads import map_in_threads
@@ -38,6 +38,8 @@ class Stacked(NamedTuple):
     views: Tensor
     mask_count: int | None
     seed: int
+    colours: Tensor
+    pastes: Tensor  # for the rows without depth, which a pasted object would make wrong
 
 
 @dataclass(frozen=True)
@@ -63,6 +65,11 @@ class Batches:
         whole = self.order(step)
         random = np.random.default_rng([*self.order.seed, 3, step])
         views = self.augmentation.random_views(len(whole), random)[part :: self.part_count]
+        seed = int(random.integers(2**31)) + part
+        colours, pastes = (
+            torch.from_numpy(draw(len(whole), random)[part :: self.part_count].copy())
+            for draw in (self.augmentation.random_colours, self.augmentation.random_pastes)
+        )
         samples = whole[part :: self.part_count]
         decoded = [self.store[sample] for sample in samples]
         depths = [item for item in decoded if item.nearness is not None]
@@ -78,7 +85,9 @@ class Batches:
             valid,
             torch.from_numpy(views.copy()),
             None if whole[0].mask is None else sum(item.mask is not None for item in samples),
-            int(random.integers(2**31)) + part,
+            seed,
+            colours,
+            pastes[: len(samples) - len(depths)],
         )
 
     def augment(self, stacked: Stacked) -> Batch:
@@ -88,6 +97,10 @@ class Batches:
         grid = sampling_grid(moved(stacked.views), self.side)
         colour = moved(stacked.colour).permute(0, 3, 1, 2)
         colour = resample(colour[:, :3] if stacked.mask_count is None else colour, grid).div_(255)
+        paste_objects(colour[: len(stacked.pastes)], stacked.pastes)
+        image = colour[:, :3]
+        if self.augmentation.colour:
+            image = recolour(image, moved(stacked.colours))
         mask = None if stacked.mask_count is None else colour[: stacked.mask_count, 3:]
         depth = valid = None
         if stacked.nearness is not None:
@@ -96,7 +109,7 @@ class Batches:
             valid = torch.ones_like(depth, dtype=torch.bool)
             if stacked.valid is not None:
                 valid = resample(moved(stacked.valid)[:, None], grid) > 0.5
-        return Batch(colour[:, :3], mask, depth, valid, stacked.seed)
+        return Batch(image, mask, depth, valid, stacked.seed)
 
     def stream(self, first_step: int) -> Generator[list[Batch], None, None]:
         """This process's parts of each step's batch, without end."""

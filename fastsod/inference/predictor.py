@@ -21,6 +21,7 @@ from fastsod.extensions import keep_freed_memory
 from fastsod.inference.graphs import Replayed
 from fastsod.inference.renderings import Prediction
 from fastsod.models import Network, load_model
+from fastsod.models.weights import BUNDLED_PATH
 from fastsod.nn.fixed import fixed_weights
 
 Picture = str | os.PathLike[str] | Image.Image | NDArray[Any]
@@ -72,7 +73,8 @@ class Predictor:
     """Runs a trained network on pictures of any size.
 
     Args:
-        weights: a weight file, a run folder of `fastsod train`, or a network.
+        weights: a weight file, a run folder of `fastsod train`, or a network. By default, the
+            bundled `dmsf-lite`, which is for research use only.
         device: "auto", "cpu", "cuda" or "cuda:N".
         precision: "auto", "fp32", "bf16" or "fp16".
         depth_near: whether near is "bright" or "dark" in the depth maps. "auto" reads 16-bit and
@@ -86,14 +88,14 @@ class Predictor:
         precision: str = "auto",
         depth_near: str = "auto",
     ) -> None:
-        if weights is None:
-            raise InputError(
-                "fastsod ships no weights; run `fastsod train` and pass its run folder"
-            )
         check_polarity(depth_near)
         self.depth_reader = DepthReader(depth_near, depth_near)
         self.placement = Placement.choose(device, precision)
-        model = weights if isinstance(weights, Network) else load_model(Path(weights))
+        model = (
+            weights
+            if isinstance(weights, Network)
+            else load_model(Path(BUNDLED_PATH if weights is None else weights))
+        )
         self.model = model.to(self.placement.device).eval()
         self._memory: dict[Any, Any] = {}
         self.run = Replayed(partial(_probabilities, self.model, self.placement, self._memory))

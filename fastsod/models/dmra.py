@@ -5,6 +5,7 @@ Ge et al., 2021, "WGI-Net: A weighted group integration network for RGB-D salien
 which is DMRA with a WGI fusion added at each level.
 """
 
+import sys
 from functools import partial
 from typing import cast
 
@@ -19,8 +20,7 @@ from fastsod.nn.layers import Conv, PerImageNorm, Standardise, conv_prelu, conv_
 from fastsod.ops.pooling import max_pool
 from fastsod.ops.resampling import resize
 
-WIDTH = 64  # of everything after the levels are summed
-STRIDE = 4  # at which they are summed
+STRIDE = 4  # at which the levels are summed
 GROUPS = 8
 RECURRENT_STEPS = 3
 RGB_MEAN = (0.447, 0.407, 0.386)
@@ -32,20 +32,24 @@ def spatial_mean(features: Tensor) -> Tensor:
 
 
 class DepthRefinement(nn.Module):
-    """Fuses one level's RGB and depth features into a 64-wide map at stride 4."""
+    """Fuses one level's RGB and depth features into a map at stride 4."""
 
     def __init__(self, inputs: int, stride: int, is_finest: bool, config: ModelConfig) -> None:
         super().__init__()
-        width = -(-inputs // GROUPS) * GROUPS
+        width = min(-(-inputs // GROUPS) * GROUPS, config.widest_level or sys.maxsize)
         self.rgb_projection = nn.Identity() if width == inputs else Conv(inputs, width)
         self.depth_projection = nn.Identity() if width == inputs else Conv(inputs, width)
         self.depth_residual = nn.Sequential(conv_prelu(width, width), conv_prelu(width, width))
-        wgi_width = WIDTH if config.late_wgi else width
+        wgi_width = config.fusion_width if config.late_wgi else width
         self.wgi = WGIFusion(width, wgi_width, GROUPS) if config.architecture == "wgi" else None
         self.pooling = STRIDE // stride  # 0 for a level that is upsampled
         self.config = config
         self.refine = conv_prelu(width, width)
-        self.reduce = nn.Identity() if is_finest and width == WIDTH else conv_prelu(width, WIDTH)
+        self.reduce = (
+            nn.Identity()
+            if is_finest and width == config.fusion_width
+            else conv_prelu(width, config.fusion_width)
+        )
 
     def _to_size(self, features: Tensor, size: tuple[int, int]) -> Tensor:
         if self.pooling > 1:
@@ -71,15 +75,15 @@ class DepthRefinement(nn.Module):
 class MultiScaleWeighting(nn.Module):
     """Six views of the fused map, weighted for each image by its deepest depth features."""
 
-    def __init__(self, depth_width: int, align_corners: bool) -> None:
+    def __init__(self, width: int, depth_width: int, align_corners: bool) -> None:
         super().__init__()
         self.align_corners = align_corners
         self.branches = nn.ModuleList(
-            [conv_relu(WIDTH, WIDTH), *(conv_relu(WIDTH, WIDTH, 3, rate) for rate in (1, 7, 5, 3))]
+            [conv_relu(width, width), *(conv_relu(width, width, 3, rate) for rate in (1, 7, 5, 3))]
         )
-        self.pooled_branch = conv_relu(WIDTH, WIDTH)
-        self.depth_summary = Conv(depth_width, WIDTH, 3)
-        self.scorer = Conv(WIDTH, len(self.branches) + 1)
+        self.pooled_branch = conv_relu(width, width)
+        self.depth_summary = Conv(depth_width, width, 3)
+        self.scorer = Conv(width, len(self.branches) + 1)
 
     def forward(self, fused: Tensor, depth: Tensor) -> Tensor:
         scores = self.scorer(spatial_mean(self.depth_summary(depth)))  # (B, 6, 1, 1)
@@ -94,15 +98,15 @@ class MultiScaleWeighting(nn.Module):
 class RecurrentAttention(nn.Module):
     """Three passes of a ConvLSTM stack under channel attention, then spatial attention."""
 
-    def __init__(self) -> None:
+    def __init__(self, width: int) -> None:
         super().__init__()
-        widths = ((WIDTH, WIDTH), (WIDTH, WIDTH // 2), (WIDTH // 2, WIDTH))
+        widths = ((width, width), (width, width // 2), (width // 2, width))
         self.cells = nn.ModuleList(ConvLSTMCell(*pair) for pair in widths)
-        self.input_attention = Conv(WIDTH, WIDTH, 3)
-        self.hidden_attention = Conv(WIDTH, WIDTH, 3)
-        self.reduce = Conv(RECURRENT_STEPS * WIDTH, WIDTH)
-        self.spatial_attention = Conv(RECURRENT_STEPS * WIDTH, 1)
-        self.classifier = Conv(WIDTH, 2)
+        self.input_attention = Conv(width, width, 3)
+        self.hidden_attention = Conv(width, width, 3)
+        self.reduce = Conv(RECURRENT_STEPS * width, width)
+        self.spatial_attention = Conv(RECURRENT_STEPS * width, 1)
+        self.classifier = Conv(width, 2)
 
     def forward(self, features: Tensor) -> Tensor:
         bottom, middle, top = (cast(ConvLSTMCell, cell) for cell in self.cells)
@@ -110,7 +114,9 @@ class RecurrentAttention(nn.Module):
 
         def attend(top_hidden: Tensor) -> Tensor:
             scores = input_scores + spatial_mean(self.hidden_attention(top_hidden))
-            return bottom.read(features * (WIDTH * scores.softmax(dim=1)).to(features.dtype))
+            return bottom.read(
+                features * (scores.shape[1] * scores.softmax(dim=1)).to(features.dtype)
+            )
 
         # Attention lags the top cell by two steps, so the first two see its zero state alike.
         attended = attend(torch.zeros_like(input_scores))
@@ -145,8 +151,10 @@ class DMRA(Network):
             DepthRefinement(width, stride, index == 0, config)
             for index, (width, stride) in enumerate(levels)
         )
-        self.weighting = MultiScaleWeighting(self.depth_encoder.widths[-1], config.align_corners)
-        self.attention = RecurrentAttention()
+        self.weighting = MultiScaleWeighting(
+            config.fusion_width, self.depth_encoder.widths[-1], config.align_corners
+        )
+        self.attention = RecurrentAttention(config.fusion_width)
         for name, layer in list(self.named_modules()):
             if isinstance(layer, nn.BatchNorm2d):
                 layer.reset_running_stats()  # ImageNet's do not describe these inputs.

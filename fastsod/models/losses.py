@@ -21,14 +21,20 @@ def _weighted_sum(losses: Sequence[Tensor]) -> Tensor:
     return torch.stack([w * loss for w, loss in zip(LEVEL_WEIGHTS, losses, strict=False)]).sum()
 
 
-def saliency_loss(logits: Sequence[Tensor], mask: Tensor) -> Tensor:
-    """Binary cross-entropy with deep supervision."""
-    return _weighted_sum(
-        [
-            F.binary_cross_entropy_with_logits(level.to(mask.dtype), shrink_to(mask, level))
-            for level in logits
-        ]
-    )
+def saliency_loss(logits: Sequence[Tensor], mask: Tensor, iou_weight: float = 0) -> Tensor:
+    """Binary cross-entropy with deep supervision, and perhaps one minus each image's soft IoU."""
+    losses = []
+    for level in (level.to(mask.dtype) for level in logits):
+        truth = shrink_to(mask, level)
+        loss = F.binary_cross_entropy_with_logits(level, truth)
+        if iou_weight:
+            saliency = level.sigmoid()
+            both, total = (saliency * truth).sum(dim=(2, 3)), (saliency + truth).sum(dim=(2, 3))
+            loss = loss + iou_weight * (1 - (both + 1) / (total - both + 1)).sum() / max(
+                len(mask), 1
+            )
+        losses.append(loss)
+    return _weighted_sum(losses)
 
 
 def _z_scores(depth: Tensor, valid: Tensor) -> Tensor:

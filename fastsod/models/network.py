@@ -25,7 +25,9 @@ class ModelConfig:
     dense_context: bool = True
     non_local: bool = True
     # WGI-Net and DMRA only
-    late_wgi: bool = False  # WGI joins each level's 64-wide result, not its first sum
+    fusion_width: int = 64  # of everything after the levels are summed
+    widest_level: int | None = None  # Wider features are first projected to this.
+    late_wgi: bool = False  # WGI joins each level's result, not its first sum
     align_corners: bool = False
     per_image_statistics: bool = False  # in BatchNorm, when predicting
 

@@ -37,6 +37,9 @@ PRESETS = {
     },
     "wgi": ModelConfig("wgi", "vgg19_bn.tv_in1k", image_size=256),
     "wgi-late": ModelConfig("wgi", "vgg19_bn.tv_in1k", image_size=256, late_wgi=True),
+    "wgi-lite": ModelConfig(
+        "wgi", "mobilenetv3_large_100.ra_in1k", image_size=224, fusion_width=16, widest_level=64
+    ),
     "dmra": ModelConfig("dmra", "vgg19_bn.tv_in1k", image_size=256),
 }
 

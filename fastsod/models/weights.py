@@ -18,6 +18,8 @@ from fastsod.models.presets import build_model
 
 FORMAT_VERSION = 2  # Format 1 lacks only settings that have defaults.
 WEIGHTS_NAME = "model.safetensors"  # inside a run folder
+BUNDLED = "bundled"  # stands for the next, wherever weights are named
+BUNDLED_PATH = Path(__file__).with_name("dmsf-lite.safetensors")
 EXTRA_PREFIX = "training/"  # of tensors that are not the network's
 
 
@@ -26,10 +28,13 @@ def save_model(
     path: str | Path,
     training: Mapping[str, Any] | None = None,
     extras: Mapping[str, Tensor] | None = None,
+    *,
+    half: bool = False,
 ) -> None:
     """Write `model` to `path`. An earlier file there stays whole until the new one is.
 
-    The trainer adds its `training` facts and its `extras`, which prediction ignores.
+    The trainer adds its `training` facts and its `extras`, which prediction ignores. `half`
+    stores the convolutions' weights in fp16, which halves the file.
     """
     header = {
         "format": FORMAT_VERSION,
@@ -40,6 +45,8 @@ def save_model(
     }
     named = model.state_dict() | {EXTRA_PREFIX + key: item for key, item in (extras or {}).items()}
     tensors = {name: tensor.cpu().contiguous() for name, tensor in named.items()}
+    if half:
+        tensors = {name: item.half() if item.ndim == 4 else item for name, item in tensors.items()}
     write_atomically(Path(path), safetensors.torch.save(tensors, {"fastsod": json.dumps(header)}))
 
 
@@ -47,6 +54,8 @@ def save_model(
 def _opened(path: str | Path) -> Iterator[tuple[dict[str, Any], Any]]:
     """The header and the tensors of a weight file, or of a run folder's."""
     path = Path(path)
+    if str(path) == BUNDLED and not path.exists():
+        path = BUNDLED_PATH
     if path.is_dir():
         path /= WEIGHTS_NAME
     if not path.is_file():

@@ -27,9 +27,9 @@ _LIMITS: dict[str, tuple[Callable[[float], bool], str]] = {
     ),
     "not be negative": (
         lambda value: 0 <= value < math.inf,
-        "cache_gb encoder_share depth_share weight_decay clip_norm rotation",
+        "cache_gb encoder_share depth_share weight_decay clip_norm rotation iou_weight",
     ),
-    "lie in [0, 1)": (lambda value: 0 <= value < 1, "momentum average rate_drops"),
+    "lie in [0, 1)": (lambda value: 0 <= value < 1, "momentum average rate_drops colour paste"),
     "lie in [0, 2**63)": (lambda value: 0 <= value < 2**63, "seed"),
     "lie in [1, 4]": (lambda value: 1 <= value <= 4, "zoom"),
 }
@@ -95,6 +95,7 @@ class TrainConfig:
     seed: int
 
     losses: tuple[LossName, ...]
+    iou_weight: float
     alternate: bool
     ranking_trim: Literal["all", "unequal"]
 
@@ -112,6 +113,8 @@ class TrainConfig:
     zoom: float
     rotation: float
     mirror: bool
+    colour: float
+    paste: float
 
     device: str
     precision: str

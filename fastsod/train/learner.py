@@ -46,7 +46,7 @@ class Learner:
         self.scaler = torch.amp.GradScaler(
             placement.device.type, enabled=placement.precision == "fp16"
         )
-        self.objective: nn.Module = Objective(model, config.ranking_trim)
+        self.objective: nn.Module = Objective(model, config)
         if processes.count > 1:
             self.objective = DistributedDataParallel(self.objective, find_unused_parameters=True)
 

@@ -1,7 +1,7 @@
 """The losses that a batch's labels allow."""
 
 from collections.abc import Collection
-from typing import Literal, get_args
+from typing import get_args
 
 import torch
 from torch import Tensor, nn
@@ -10,7 +10,7 @@ from fastsod.data.batches import Batch
 from fastsod.models import Network
 from fastsod.models.losses import normalised_l2_loss, saliency_loss, shrink_to
 from fastsod.ops import depth_ranking_loss
-from fastsod.train.config import LossName
+from fastsod.train.config import LossName, TrainConfig
 
 LOSS_NAMES: tuple[str, ...] = get_args(LossName)
 
@@ -18,9 +18,9 @@ LOSS_NAMES: tuple[str, ...] = get_args(LossName)
 class Objective(nn.Module):
     """A network with its losses, so that DDP can see which weights an update leaves alone."""
 
-    def __init__(self, model: Network, trim: Literal["all", "unequal"]) -> None:
+    def __init__(self, model: Network, config: TrainConfig) -> None:
         super().__init__()
-        self.model, self.trim = model, trim
+        self.model, self.trim, self.iou_weight = model, config.ranking_trim, config.iou_weight
 
     def forward(self, batch: Batch, names: Collection[str]) -> Tensor:
         """Each of `LOSS_NAMES` summed over the images that it covers; zero if not in `names`."""
@@ -31,7 +31,9 @@ class Objective(nn.Module):
             outputs = self.model(batch.image, saliency_count=mask_count)
         sums = dict.fromkeys(LOSS_NAMES, batch.image.new_zeros(()))
         if "saliency" in names and batch.mask is not None:
-            sums["saliency"] = saliency_loss(outputs.saliency, batch.mask) * mask_count
+            sums["saliency"] = (
+                saliency_loss(outputs.saliency, batch.mask, self.iou_weight) * mask_count
+            )
         if batch.depth is not None and batch.valid is not None:
             count = len(batch.depth)
             depths = [level[len(level) - count :] for level in outputs.depth]

@@ -95,7 +95,9 @@ def plan_updates(
     store = Store(
         wanted, round(side * config.zoom), model.resampling, _cache_bytes(config, processes)
     )
-    augmentation = Augmentation(config.zoom, config.rotation, config.mirror)
+    augmentation = Augmentation(
+        config.zoom, config.rotation, config.mirror, config.colour, config.paste
+    )
     parts = range(processes.rank, part_count, processes.count)
     return [
         Update(losses, Batches(order, store, augmentation, side, device, parts, part_count))

@@ -62,9 +62,7 @@ def test_an_existing_run_is_left_alone(train_briefly, scenes, rgb_run):
 def test_a_non_finite_loss_stops_the_run_before_it_is_saved(
     train_briefly, scenes, tmp_path, monkeypatch
 ):
-    monkeypatch.setattr(
-        objective, "saliency_loss", lambda logits, mask: logits[0].sum() * torch.nan
-    )
+    monkeypatch.setattr(objective, "saliency_loss", lambda logits, *_: logits[0].sum() * torch.nan)
     output = train_briefly(
         "--data", scenes / "masks", "--out", tmp_path, fails="not finite at step 1"
     )

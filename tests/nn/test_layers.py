@@ -30,11 +30,14 @@ def test_lstm_gates_come_in_the_order_i_f_o_g():
     i, f, o, g = cell.conv(torch.cat([features, hidden], dim=1)).split(2, dim=1)
     new_memory = f.sigmoid() * memory + i.sigmoid() * g.tanh()
     expected = LSTMState(o.sigmoid() * new_memory.tanh(), new_memory, o.sigmoid())
-    torch.testing.assert_close(cell(cell.read(features), LSTMState(hidden, memory, hidden)), expected)
+    torch.testing.assert_close(
+        cell(cell.read(features), LSTMState(hidden, memory, hidden)), expected
+    )
 
 
 def test_no_lstm_state_is_the_zero_state():
     cell, features = ConvLSTMCell(3, 2), torch.randn(1, 3, 6, 6)
     torch.testing.assert_close(
-        cell(cell.read(features), None), cell(cell.read(features), LSTMState(*torch.zeros(3, 1, 2, 6, 6)))
+        cell(cell.read(features), None),
+        cell(cell.read(features), LSTMState(*torch.zeros(3, 1, 2, 6, 6))),
     )
