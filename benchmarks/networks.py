@@ -25,7 +25,7 @@ from benchmarks.table import FLOOR_MARGIN
 from benchmarks.twins import random_inputs, twins
 from fastsod.device import DTYPES, Placement
 from fastsod.extensions import keep_freed_memory
-from fastsod.ops.convolution import multiply_adds
+from fastsod.ops.convolution_schemes import multiply_adds
 
 PRECISIONS = ["fp32", "bf16"] if HAS_FAST_BF16 else ["fp32"]
 BATCH_SIZES = {"dmsf": 10, "wgi": 2}
@@ -44,7 +44,7 @@ TARGETS = {  # for DMSF-Net and WGI-Net
         "step": (4, 4),
         "stock step": (1.5, 1.5),
     },
-}[DEVICE]
+}[DEVICE] | {"bundled": (20,)}
 MEMORY_TARGET = 0.6
 
 
@@ -142,6 +142,23 @@ def predictor_rows(name):
         row(name, "`Predictor`", "predictor", times["ours"], {way: times[way]}, floor)
         for way in stock
     ]
+
+
+def bundled_rows():
+    """The bundled model against the literal DMSF-Net."""
+    predictor, literal = fastsod.Predictor(), twins("dmsf")[1].to(DEVICE).eval()
+    photo = np.random.default_rng(0).integers(0, 256, (480, 640, 3), np.uint8)
+    ways = {
+        "ours": lambda: predictor(photo),
+        "dmsf, eager fp32": eager_predictor(literal, 224, photo, None),
+    }
+    times, side = milliseconds(ways, 15), predictor.model.config.image_size
+    floor = floor_ms(
+        predictor.model,
+        [torch.rand(1, 3, side, side, device=DEVICE)],
+        predictor.placement.precision,
+    )
+    return [row("bundled", "`Predictor`", "bundled", times.pop("ours"), times, floor)]
 
 
 def onnx_runtime(literal, inputs):
@@ -253,6 +270,7 @@ def memory_rows(name):
 
 
 PARTS = {
+    "bundled": lambda name: in_fresh_process(bundled_rows) if name == "dmsf" else [],
     "predictor": lambda name: in_fresh_process(predictor_rows, name),
     "inference": lambda name: in_fresh_process(inference_rows, name),
     "memory": memory_rows,

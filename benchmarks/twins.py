@@ -37,9 +37,8 @@ def twins(name):
     model = fastsod.create_model(name, pretrained_backbone=False)
     literal = LiteralDMRA(with_wgi=name == "wgi") if model.reads_depth else LiteralDMSF()
     for parameter in model.attention.parameters() if model.reads_depth else ():
-        if (
-            parameter.ndim == 4
-        ):  # DMRA's own start gives a nearly flat map, which would hide errors.
+        # DMRA's own start gives a nearly flat map, which would hide errors.
+        if parameter.ndim == 4:
             torch.nn.init.kaiming_normal_(parameter)
     calibrate(model)
     state = model.state_dict()

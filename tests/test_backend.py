@@ -11,6 +11,7 @@ import torch
 import fastsod
 from fastsod.backend import current_backend
 from fastsod.ops import dispatch
+from fastsod.ops.registration import constant_when_compiled
 
 
 def test_the_switch_is_undone_after_an_error():
@@ -58,3 +59,9 @@ def test_a_gpu_without_a_kernel_gets_the_reference_and_a_warning(monkeypatch):
         )
     assert backend == "reference"
     assert dispatch.describe_backend(device).endswith("except for wgi, attention, ranking, metrics")
+
+
+def test_our_mark_of_a_constant_is_torchs_own():
+    marks = (constant_when_compiled, torch.compiler.assume_constant_result)
+    ours, theirs = (vars(mark(lambda: 0)) for mark in marks)
+    assert ours == theirs

@@ -1,5 +1,8 @@
 """The `fastsod` command. Each subcommand imports what it needs only when it runs."""
 
+import atexit
+import gc
+
 import click
 
 from fastsod import __version__
@@ -30,3 +33,4 @@ from fastsod.cli.train import train
 @click.version_option(__version__)
 def main() -> None:
     """Train, run and score salient object detectors."""
+    atexit.register(gc.freeze)  # or Python would end by searching all of torch for garbage

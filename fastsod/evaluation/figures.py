@@ -9,17 +9,11 @@ import matplotlib
 import numpy as np
 from matplotlib.figure import Figure
 
-from fastsod.evaluation.results import Table
+from fastsod.evaluation.results import CURVE_AXES, Table
 from fastsod.evaluation.tables import printable
 from fastsod.metrics import SaliencyMetrics
 from fastsod.score_rows import LEVELS
 
-KINDS = {
-    "pr": ("recall", "precision"),
-    "f": ("threshold", "f"),
-    "e": ("threshold", "e"),
-    "roc": ("fpr", "recall"),
-}
 AXIS_NAMES = {"f": "F-measure", "e": "E-measure", "fpr": "False positive rate"}
 # Okabe and Ito's, which colour-blind readers can tell apart.
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
@@ -39,8 +33,8 @@ def _draw(axes: Any, table: Table, kind: str, methods: Sequence[str]) -> dict[st
         curves = metrics.curves() | {"threshold": np.arange(LEVELS)[::-1]}
         dash, colour = divmod(methods.index(method), len(COLOURS))
         look = {"color": COLOURS[colour], "linestyle": DASHES[dash % len(DASHES)], "linewidth": 1.1}
-        (lines[method],) = axes.plot(*(curves[name] for name in KINDS[kind]), **look)
-    x, y = (AXIS_NAMES.get(name, name.capitalize()) for name in KINDS[kind])
+        (lines[method],) = axes.plot(*(curves[name] for name in CURVE_AXES[kind]), **look)
+    x, y = (AXIS_NAMES.get(name, name.capitalize()) for name in CURVE_AXES[kind])
     axes.set(xlabel=x, ylabel=y, xlim=(0, LEVELS - 1 if x == "Threshold" else 1))
     axes.set_ylim(max(0, axes.get_ylim()[0]), 1.01)
     axes.set_title(printable(table.dataset))

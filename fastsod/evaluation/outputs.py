@@ -8,11 +8,11 @@ from fastsod.data.depth import DEPTH_SUFFIXES
 from fastsod.data.pairing import files_in
 from fastsod.errors import InputError
 from fastsod.evaluation import records
-from fastsod.evaluation.results import Table
+from fastsod.evaluation.results import CURVE_AXES, Table
 from fastsod.evaluation.tables import as_latex, as_markdown
 from fastsod.files import write_text
 
-FIGURE_KINDS, FIGURE_FORMATS = ("pr", "f", "e", "roc"), ("pdf", "png")
+FIGURE_FORMATS = ("pdf", "png")
 
 
 def _as_html(tables: Sequence[Table]) -> str:
@@ -52,7 +52,7 @@ class Outputs:
                 raise InputError(f"{option} must be a {'folder' if kind == 'curves' else 'file'}")
             if path.name.lower().endswith((*DEPTH_SUFFIXES, ".safetensors")):
                 raise InputError(f"{option} is named like an input; choose another name")
-            if path.is_dir() and any(file.stem not in FIGURE_KINDS for file in files_in(path)):
+            if path.is_dir() and any(file.stem not in CURVE_AXES for file in files_in(path)):
                 raise InputError(f"{option} holds other pictures; choose a folder of its own")
 
     @property
@@ -68,7 +68,7 @@ class Outputs:
         from fastsod.evaluation.figures import draw_curves
 
         write_text(Path(self.curves, "curves.csv"), records.as_curves_csv(tables))
-        for kind in FIGURE_KINDS:
+        for kind in CURVE_AXES:
             drawn = draw_curves([(table, kind) for table in tables], tables, FIGURE_FORMATS)
             for suffix, content in zip(FIGURE_FORMATS, drawn, strict=True):
                 Path(self.curves, f"{kind}.{suffix}").write_bytes(content)

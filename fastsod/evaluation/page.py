@@ -15,8 +15,8 @@ from fastsod import __version__
 from fastsod.data import images
 from fastsod.data.pairing import files_in, pair
 from fastsod.data.sheet import CELL, shrunk
-from fastsod.evaluation.figures import KINDS, draw_curves
-from fastsod.evaluation.results import Table
+from fastsod.evaluation.figures import draw_curves
+from fastsod.evaluation.results import CURVE_AXES, Table
 from fastsod.evaluation.saliency import read_map
 from fastsod.evaluation.tables import grid, notes, printable
 
@@ -47,7 +47,7 @@ def _worst(table: Table, method: str, photos: dict[Path, Path]) -> Iterator[dict
 
 
 def _section(table: Table, tables: Sequence[Table]) -> dict[str, Any]:
-    (curves,) = draw_curves([(table, kind) for kind in KINDS], tables, ["svg"])
+    (curves,) = draw_curves([(table, kind) for kind in CURVE_AXES], tables, ["svg"])
     folder = table.contest.layout.folders.get("image")
     offered = files_in(folder) if folder else []
     photos = pair(table.contest.truths, offered, "photo").partners if offered else {}

@@ -7,6 +7,13 @@ from fastsod.errors import InputError, name_some
 from fastsod.evaluation.selection import Contest
 from fastsod.metrics.bootstrap import FEWEST_IMAGES, Lead, Metrics, leads
 
+CURVE_AXES = {
+    "pr": ("recall", "precision"),
+    "f": ("threshold", "f"),
+    "e": ("threshold", "e"),
+    "roc": ("fpr", "recall"),
+}
+
 
 @dataclass
 class Table:

@@ -18,7 +18,7 @@ from fastsod.errors import FastsodError, InputError
 from fastsod.files import write_atomically
 from fastsod.inference.predictor import Predictor
 from fastsod.models import Network
-from fastsod.nn.fixed import fixed_weights
+from fastsod.ops.fixed import fixed_weights
 
 OPSET = 18
 LARGEST_DIFFERENCE = 1e-3  # in saliency, from the same pixels

@@ -73,13 +73,8 @@ class Planner:
     def __init__(
         self, predictor: Predictor, depth: Path | None, out: Path, kinds: Sequence[str], split: str
     ) -> None:
-        self.predictor, self.depth, self.out, self.kinds, self.split = (
-            predictor,
-            depth,
-            out,
-            kinds,
-            split,
-        )
+        self.predictor, self.depth, self.split = predictor, depth, split
+        self.out, self.kinds = out, kinds
         self.reads_depth = predictor.model.reads_depth
         self.notes: list[str] = []
         self._problems: list[str] = []

@@ -11,9 +11,9 @@ from torch import Tensor
 from torch.nn import functional as F
 
 WORKING_SIDE = 384
-RADIUS = 5  # at that side; wider than the network's blur
+RADIUS = 8  # at that side; wider than the network's blur
 COLOUR_NOISE = 1e-3  # Where colours differ by less, the network's map stands.
-SURE, UNSURE = 0.05, 0.3  # distances from 0 or 1, between which the rule takes over
+SURE, UNSURE = 0.01, 0.1  # distances from 0 or 1, between which the rule takes over
 STEEPNESS = 2.5
 STRIP_PIXELS = 2**18
 

@@ -22,7 +22,7 @@ from fastsod.inference.graphs import Replayed
 from fastsod.inference.renderings import Prediction
 from fastsod.models import Network, load_model
 from fastsod.models.weights import BUNDLED_PATH
-from fastsod.nn.fixed import fixed_weights
+from fastsod.ops.fixed import fixed_weights
 
 Picture = str | os.PathLike[str] | Image.Image | NDArray[Any]
 KEPT_BYTES = 2**29  # Faulting in fresh pages at every call would take a third of its time.

@@ -20,9 +20,8 @@ from fastsod.metrics.inputs import resize_bilinear
 from fastsod.progress import progress
 
 CALIBRATION_PHOTOS = 64
-FEWEST_INPUTS = (
-    32  # of a unit. Thinner layers, depthwise ones among them, gain little and lose much.
-)
+# Thinner layers, depthwise ones among them, gain little speed and lose much accuracy.
+FEWEST_CHANNELS = 32
 
 
 def samples_at(path: Path, predictor: Predictor) -> list[Sample]:
@@ -35,11 +34,11 @@ def samples_at(path: Path, predictor: Predictor) -> list[Sample]:
 
 
 def _feed(sample: Sample) -> dict[str, Any]:
-    feed: dict[str, Any] = {"image": (photo := images.read_photo(sample.image))[None]}
+    photo = images.read_photo(sample.image)
+    feed: dict[str, Any] = {"image": photo[None]}
     if (depth := sample.read_depth()) is not None:
-        feed["depth"] = resize_bilinear(depth.nearness, (len(photo), photo.shape[1]))[None].astype(
-            "float32"
-        )
+        nearness = resize_bilinear(depth.nearness, (photo.shape[0], photo.shape[1]))
+        feed["depth"] = nearness[None].astype("float32")
     return feed
 
 
@@ -58,7 +57,7 @@ def quantise(source: Path, target: Path, samples: Sequence[Sample]) -> None:
     wide = [
         node.name
         for node in graph.node
-        if node.op_type == "Conv" and min(shapes.get(node.input[1], [0])[:2]) >= FEWEST_INPUTS
+        if node.op_type == "Conv" and min(shapes.get(node.input[1], [0])[:2]) >= FEWEST_CHANNELS
     ]
     logging.disable(logging.WARNING)  # It advises, on the root logger, a step that is done.
     try:

@@ -12,7 +12,7 @@ from torch import Tensor
 from fastsod.data.images import Size
 from fastsod.inference.matting import refine_edges
 from fastsod.ops.resampling import resize
-from fastsod.pixels import foreground, quantise
+from fastsod.pixels import MASK_THRESHOLD, quantise
 
 TINT, TINT_STRENGTH = (255, 40, 90), 0.5
 
@@ -61,7 +61,7 @@ class Prediction:
 
 RENDERINGS: dict[str, Callable[[Prediction], NDArray[np.uint8]]] = {
     "map": lambda prediction: prediction.levels,
-    "mask": lambda prediction: foreground(prediction.levels) * np.uint8(255),
+    "mask": lambda prediction: (prediction.levels > MASK_THRESHOLD) * np.uint8(255),
     "cutout": Prediction.cut_out,
     "overlay": Prediction.overlay,
     "depth": lambda prediction: quantise(prediction.depth()),

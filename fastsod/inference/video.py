@@ -16,6 +16,7 @@ from fastsod.files import replacing
 VIDEO_SUFFIXES = (".mp4", ".m4v", ".mov", ".mkv", ".webm", ".avi", ".mpg", ".mpeg", ".wmv")
 SIGNATURE = {"comment": "fastsod"}
 FALLBACK_RATE = 25
+BT_601 = 6  # FFmpeg's number for the matrix that it converts RGB with
 
 
 def video_suffix(kind: str) -> str:
@@ -54,10 +55,11 @@ def read_clip(path: Path) -> Clip:
         stream = container.streams.video[0]
         if (codec := stream.codec_context) is None:
             raise InputError(f"{path} is in a codec that FFmpeg cannot decode")
-        if codec.width * codec.height > images.MAX_PIXELS:
+        width = round(codec.width * (stream.sample_aspect_ratio or 1))  # with square pixels
+        if max(width, codec.width) * codec.height > images.MAX_PIXELS:
             raise images.too_large(path)
         rate = Fraction(stream.guessed_rate or FALLBACK_RATE)
-        return Clip((codec.height, codec.width), stream.frames, rate, stream.time_base)
+        return Clip((codec.height, width), stream.frames, rate, stream.time_base)
 
 
 def read_frames(path: Path, clip: Clip) -> Iterator[tuple[int, NDArray[np.uint8]]]:
@@ -95,6 +97,8 @@ class VideoWriter(ExitStack):
         codec = stream.codec_context
         codec.height, codec.width, codec.time_base = height, width, self.clip.time_base
         codec.pix_fmt = "rgba" if channels == 4 else colours
+        if channels < 4:  # Untagged, large frames would be shown with HD's matrix.
+            codec.colorspace = BT_601
         return stream
 
     def write(self, time: int, pixels: NDArray[np.uint8]) -> None:

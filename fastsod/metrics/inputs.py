@@ -61,10 +61,8 @@ def resize_bilinear(values: Any, size: tuple[int, int]) -> Any:
         count, unit = values.shape[-1], 2 * length
         centres = (2 * library.arange(length, **place) + 1) * count - length
         positions = centres.clip(0, (count - 1) * unit)
-        before, weights = (
-            positions // unit,
-            library.asarray(positions % unit, dtype=library.float64),
-        )
+        before = positions // unit
+        weights = library.asarray(positions % unit, dtype=library.float64)
         after = (before + 1).clip(0, count - 1)
         values = values[..., before] * (unit - weights) + values[..., after] * weights
         values = values.swapaxes(-1, -2)

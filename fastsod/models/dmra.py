@@ -16,7 +16,7 @@ from fastsod.models.backbones import create_encoder
 from fastsod.models.network import ModelConfig, Network, Outputs
 from fastsod.nn import WGIFusion
 from fastsod.nn.conv_lstm import ConvLSTMCell
-from fastsod.nn.layers import Conv, PerImageNorm, Standardise, conv_prelu, conv_relu
+from fastsod.nn.layers import Conv, PerImageNorm, Standardise, conv_prelu, conv_relu, spatial_mean
 from fastsod.ops.pooling import max_pool
 from fastsod.ops.resampling import resize
 
@@ -25,10 +25,6 @@ GROUPS = 8
 RECURRENT_STEPS = 3
 RGB_MEAN = (0.447, 0.407, 0.386)
 RGB_DEVIATION = (0.244, 0.250, 0.253)
-
-
-def spatial_mean(features: Tensor) -> Tensor:
-    return features.mean(dim=(2, 3), keepdim=True)
 
 
 class DepthRefinement(nn.Module):

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from fastsod.models.backbones import create_encoder
 from fastsod.models.network import ModelConfig, Network, Outputs
 from fastsod.nn import NonLocalBlock
-from fastsod.nn.layers import RELU, Conv, MergeBlock, Standardise, conv_relu
+from fastsod.nn.layers import RELU, Conv, MergeBlock, Standardise, conv_relu, first_images
 from fastsod.ops.normalisation import normalise
 
 DILATIONS_AT_STRIDE_8 = (3, 6, 12)
@@ -133,9 +133,9 @@ class DMSFNet(Network):
         if saliency_count == 0:
             return Outputs([], depth)
         if saliency_count is not None and saliency_count < len(image):
-            top = top[:saliency_count]
+            top = first_images(top, saliency_count)
             skips, depth_scales, depth_maps = (
-                [features[:saliency_count] for features in group]
+                [first_images(features, saliency_count) for features in group]
                 for group in (skips, depth_scales, depth_maps)
             )
 

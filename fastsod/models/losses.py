@@ -30,9 +30,8 @@ def saliency_loss(logits: Sequence[Tensor], mask: Tensor, iou_weight: float = 0)
         if iou_weight:
             saliency = level.sigmoid()
             both, total = (saliency * truth).sum(dim=(2, 3)), (saliency + truth).sum(dim=(2, 3))
-            loss = loss + iou_weight * (1 - (both + 1) / (total - both + 1)).sum() / max(
-                len(mask), 1
-            )
+            iou = (both + 1) / (total - both + 1)
+            loss = loss + iou_weight * (1 - iou).sum() / max(len(mask), 1)
         losses.append(loss)
     return _weighted_sum(losses)
 

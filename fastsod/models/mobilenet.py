@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from fastsod.models.encoders import Encoder, TimmEncoder
-from fastsod.nn.layers import RELU, Conv, StridedConv
+from fastsod.nn.layers import RELU, Conv, StridedConv, spatial_mean
 
 NAMES = ("mobilenetv3_large_100", "mobilenetv3_large_100.ra_in1k")
 HARD_SWISH = nn.Hardswish()
@@ -31,7 +31,7 @@ class SqueezeExcite(nn.Module):
         self.conv_reduce, self.conv_expand = Conv(width, squeezed), Conv(squeezed, width)
 
     def forward(self, features: Tensor) -> Tensor:
-        squeezed = self.conv_reduce(features.mean(dim=(2, 3), keepdim=True), RELU)
+        squeezed = self.conv_reduce(spatial_mean(features), RELU)
         return features * F.hardsigmoid(self.conv_expand(squeezed))
 
 

@@ -4,10 +4,10 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from fastsod.nn.fixed import from_weights
 from fastsod.nn.layers import RELU, Conv, Joined, filter_of
 from fastsod.ops import nonlocal_attention
 from fastsod.ops.convolution import Filter
+from fastsod.ops.fixed import from_weights
 from fastsod.ops.normalisation import normalise
 
 

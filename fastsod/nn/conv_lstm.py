@@ -2,9 +2,9 @@
 
 from torch import Tensor, nn
 
-from fastsod.nn.fixed import from_weights
 from fastsod.nn.layers import Conv, filter_of
 from fastsod.ops.convolution import Filter
+from fastsod.ops.fixed import from_weights
 from fastsod.ops.lstm import LSTMState, lstm_gates
 
 

@@ -7,9 +7,9 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from fastsod.nn.fixed import from_weights, weights_are_fixed
 from fastsod.ops.convolution import Filter
 from fastsod.ops.depthwise import StridedFilter
+from fastsod.ops.fixed import from_weights, weights_are_fixed
 from fastsod.ops.normalisation import normalise, running_scale
 from fastsod.ops.resampling import resize, sum_resized_taps
 
@@ -19,6 +19,16 @@ Joined = Tensor | Sequence[Tensor]  # a map, or maps that count as concatenated
 
 def filter_of(weight: Tensor, bias: Tensor | None = None, dilation: int = 1) -> Filter:
     return Filter(weight, bias, dilation, weights_are_fixed())
+
+
+# The next two move the channels last so that their gradients are too: adding a gradient of another
+# layout to the rest takes ten times as long.
+def spatial_mean(features: Tensor) -> Tensor:
+    return features.movedim(1, -1).mean(dim=(1, 2), keepdim=True).movedim(-1, 1)
+
+
+def first_images(features: Tensor, count: int) -> Tensor:
+    return features.movedim(1, -1)[:count].movedim(-1, 1)
 
 
 def folds(norm: nn.Module) -> bool:
@@ -90,11 +100,9 @@ class ConvBlock(nn.Module):
 
     def __init__(self, layer: Conv, activation: nn.Module) -> None:
         super().__init__()
-        self.conv, self.norm, self.activation = (
-            layer,
-            nn.BatchNorm2d(layer.out_channels),
-            activation,
-        )
+        self.conv = layer
+        self.norm = nn.BatchNorm2d(layer.out_channels)
+        self.activation = activation
 
     def forward(self, features: Joined) -> Tensor:
         return self.conv.normalised(features, self.norm, self.activation)
@@ -185,4 +193,7 @@ class Standardise(nn.Module):
         self.register_buffer("deviation", Tensor(deviation).view(3, 1, 1))
 
     def forward(self, image: Tensor) -> Tensor:
-        return ((image - self.mean) / self.deviation).contiguous(memory_format=torch.channels_last)
+        # Whole rows of pixels fill a processor's vectors, which one pixel's three colours do not.
+        rows, width = image.movedim(1, -1).flatten(2), image.shape[3]
+        mean, deviation = (item.flatten().repeat(width) for item in (self.mean, self.deviation))
+        return torch.unflatten((rows - mean) / deviation, 2, (width, 3)).movedim(-1, 1)

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from fastsod.errors import InputError
+from fastsod.tensors import as_dtype
 
 FLOATS = (torch.float32, torch.bfloat16, torch.float16, torch.float64)
 
@@ -48,6 +49,6 @@ def autocast(first: Tensor, *others: Tensor | None) -> Sequence[Any]:
         return first, *others
     dtype = torch.get_autocast_dtype(device)
     return [
-        item.to(dtype) if isinstance(item, Tensor) and item.dtype in FLOATS[:3] else item
+        as_dtype(item, dtype) if isinstance(item, Tensor) and item.dtype in FLOATS[:3] else item
         for item in (first, *others)
     ]

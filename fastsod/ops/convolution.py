@@ -1,9 +1,7 @@
 """Convolutions that keep a map's size: on the CPU by Winograd's method, where that pays."""
 
-import math
 from collections.abc import Sequence
-from functools import lru_cache
-from typing import Any, NamedTuple, cast
+from typing import Any, cast
 
 import torch
 from torch import Tensor, nn
@@ -13,6 +11,7 @@ from fastsod.backend import current_backend
 from fastsod.errors import InputError
 from fastsod.extensions import cpu_extension
 from fastsod.ops.checks import autocast, check_tensor
+from fastsod.ops.convolution_schemes import Sizes, plan
 from fastsod.ops.dispatch import launch
 from fastsod.ops.maps import (
     LINEAR,
@@ -20,83 +19,12 @@ from fastsod.ops.maps import (
     Activation,
     activation_of,
     dense_map,
-    is_bfloat,
     needs_grad,
     runs_kernel,
 )
 from fastsod.ops.normalisation import apply_statistics, origin_of
 from fastsod.ops.registration import register
 from fastsod.tensors import as_dtype, dense_float, empty_map
-
-# By kernel side and whether the maps are bf16, in which larger tiles round too much.
-TILES = {(3, False): (1, 2, 4), (3, True): (1, 2), (5, False): (1, 2), (5, True): (1, 2)}
-# In units of one multiply-add: transforming a map's value, and reading or also packing a weight's.
-MAP_COST, READING_COST, PACKING_COST = 8, 8, 30
-
-
-class Sizes(NamedTuple):
-    """ConvSizes in csrc/cpu/kernels.h."""
-
-    batch: int
-    height: int
-    width: int
-    inputs: int
-    outputs: int
-    side: int
-    dilation: int
-    tile: int
-    is_bfloat: bool
-
-
-def _products(sizes: Sizes) -> tuple[int, int]:
-    """How many tiles there are, and how many points each has."""
-    tiles = sizes.batch
-    for length in (sizes.height, sizes.width):
-        tiles *= sum(at // sizes.dilation % sizes.tile == 0 for at in range(length))
-    is_split = (sizes.side, sizes.tile, sizes.is_bfloat) == (5, 2, True)
-    return tiles, (sizes.tile + sizes.side - 1 + is_split) ** 2
-
-
-@lru_cache(4096)
-def _best_tile(sizes: Sizes, is_packed: bool) -> int:
-    def cost(tile: int) -> float:
-        (tiles, points), weights = (
-            _products(sizes._replace(tile=tile)),
-            sizes.inputs * sizes.outputs,
-        )
-        each_tile = weights + MAP_COST * (sizes.inputs + sizes.outputs * (tile > 1))
-        return points * (
-            tiles * each_tile + weights * (READING_COST if is_packed else PACKING_COST)
-        )
-
-    return min(TILES.get((sizes.side, sizes.is_bfloat), (1,)), key=cost)
-
-
-def multiply_adds(features: torch.Size, weight: torch.Size, dilation: int, in_bfloat: bool) -> int:
-    """The fewest that any of the kernel's schemes takes for these shapes."""
-    (batch, inputs, height, width), (outputs, _, side, _) = features, weight
-    return (
-        min(
-            math.prod(
-                _products(
-                    Sizes(batch, height, width, inputs, outputs, side, dilation, tile, in_bfloat)
-                )
-            )
-            for tile in TILES.get((side, in_bfloat), (1,))
-        )
-        * inputs
-        * outputs
-    )
-
-
-def _sizes(
-    features: Tensor, weight: Sequence[int], dilation: int, is_packed: bool = False
-) -> Sizes:
-    (batch, _, height, width), (outputs, inputs, side, _) = features.shape, weight
-    shape = (height, width, inputs, outputs, side, dilation)
-    # A prediction must not depend on how many others share its batch.
-    tile = _best_tile(Sizes(1 if is_packed else batch, *shape, 0, is_bfloat(features)), is_packed)
-    return Sizes(batch, *shape, tile, is_bfloat(features))
 
 
 def _packed(weight: Tensor, sizes: Sizes, backend: str, is_transposed: bool = False) -> Tensor:
@@ -114,10 +42,8 @@ def _convolve(
     sizes: Sizes,
     backend: str,
 ) -> Tensor:
-    out, inputs = (
-        empty_map(parts[0], sizes.outputs),
-        [(part.data_ptr(), part.shape[1]) for part in parts],
-    )
+    out = empty_map(parts[0], sizes.outputs)
+    inputs = [(part.data_ptr(), part.shape[1]) for part in parts]
     arguments = (inputs, packed, bias, residual, activation.address(), out, sizes)
     launch("convolve", backend, out.device, *arguments)
     return out
@@ -160,7 +86,7 @@ class Filter:
         weight = as_dtype(self.weight, torch.float32)
         bias = None if self.bias is None else dense_float(self.bias)
         if is_fixed:
-            sizes = _sizes(parts[0], weight.shape, self.dilation, is_packed=True)
+            sizes = plan(parts[0], weight.shape, self.dilation, is_packed=True)
             if (key := (backend, sizes.tile, sizes.is_bfloat)) not in self._forms:
                 self._forms[key] = _packed(weight, sizes, backend)
             fused = activation_of(activation)
@@ -171,6 +97,8 @@ class Filter:
 
     def _check(self, parts: Sequence[Tensor], residual: Tensor | None) -> None:
         (batch, _, *size), alike = parts[0].shape, ((parts[0].dtype,), parts[0].device)
+        if self.weight.shape[2:] not in ((1, 1), (3, 3), (5, 5)):
+            raise InputError(f"a kernel must be 1×1, 3×3 or 5×5, not {self.weight.shape[2:]}")
         for part in parts[1:]:
             check_tensor("features", part, (batch, "C", *size), *alike)
         if residual is not None:
@@ -195,10 +123,8 @@ def _forward(
     is_relu: bool,
     backend: str,
 ) -> Tensor:
-    sizes, activation = (
-        _sizes(features, weight.shape, dilation),
-        RELU if is_relu else LINEAR,
-    )
+    sizes = plan(features, weight.shape, dilation)
+    activation = RELU if is_relu else LINEAR
     packed = _packed(weight, sizes, backend)
     return _convolve([features], packed, bias, residual, activation, sizes, backend)
 
@@ -208,7 +134,7 @@ def _forward_outputs(features: Tensor, weight: Tensor, *_: Any) -> Tensor:
 
 
 def _input_gradient(grad_out: Tensor, weight: Tensor, dilation: int, backend: str) -> Tensor:
-    sizes = _sizes(grad_out, weight.transpose(0, 1).shape, dilation)
+    sizes = plan(grad_out, weight.transpose(0, 1).shape, dilation)
     packed = _packed(weight, sizes, backend, is_transposed=True)
     return _convolve([grad_out], packed, None, None, LINEAR, sizes, backend)
 
@@ -217,7 +143,7 @@ def _filter_gradients(
     grad_out: Tensor, weight: Tensor, features: Tensor, dilation: int, backend: str
 ) -> tuple[Tensor, Tensor]:
     grads = _filter_gradient_outputs(grad_out, weight)
-    sizes = _sizes(features, weight.shape, dilation)
+    sizes = plan(features, weight.shape, dilation)
     launch("filter_gradient", backend, weight.device, features, grad_out, *grads, sizes)
     return grads
 

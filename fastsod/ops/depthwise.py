@@ -76,16 +76,8 @@ def _backward(
 ) -> tuple[Tensor, Tensor]:
     grads = _backward_outputs(grad_out, features, taps)
     sizes = window_sizes(features, grad_out, [len(taps), stride, len(taps) // 2])
-    launch(
-        "depthwise_backward",
-        backend,
-        taps.device,
-        dense_map(grad_out),
-        features,
-        taps,
-        *grads,
-        sizes,
-    )
+    arguments = (dense_map(grad_out), features, taps, *grads, sizes)
+    launch("depthwise_backward", backend, taps.device, *arguments)
     return grads
 
 

@@ -10,6 +10,7 @@ from torch import Tensor
 from fastsod.backend import current_backend
 from fastsod.errors import KernelUnavailableError
 from fastsod.extensions import cpu_extension, cuda_extension, triton_kernels
+from fastsod.ops.registration import constant_when_compiled
 
 OLDEST_GPU = (8, 0)
 TRITON_OPS = ("wgi", "attention")
@@ -35,7 +36,7 @@ def _gpu_kernel_runs(op: str, device: torch.device) -> bool:
     return cause is None
 
 
-@torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
+@constant_when_compiled
 def _has_kernel(op: str, device: torch.device) -> bool:
     return device.type == "cpu" or (device.type == "cuda" and _gpu_kernel_runs(op, device))
 

@@ -29,12 +29,8 @@ def _stretched(pred: Tensor, zero: int, one: int) -> Tensor:
 
 
 def _binary_scores(hits: Tensor, positives: Tensor, mask: Tensor) -> dict[str, Tensor]:
-    hits, positives, pixels, truths = (
-        hits.double(),
-        positives.double(),
-        mask.numel(),
-        mask.sum().double(),
-    )
+    hits, positives = hits.double(), positives.double()
+    pixels, truths = mask.numel(), mask.sum().double()
     precision, recall = _ratio(hits, positives), _ratio(hits, truths)
     aligned = pixels - positives if truths == 0 else positives
     if 0 < truths < pixels:

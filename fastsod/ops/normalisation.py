@@ -7,6 +7,7 @@ from torch import Tensor, nn
 
 from fastsod.backend import current_backend
 from fastsod.ops.dispatch import launch
+from fastsod.ops.fixed import from_weights
 from fastsod.ops.maps import activation_of, dense_map, needs_grad, pixel_sizes, runs_kernel
 from fastsod.ops.registration import register
 from fastsod.tensors import as_dtype, dense_float, empty_map
@@ -23,12 +24,9 @@ def normalise(features: Tensor, norm: nn.Module, activation: nn.Module | None) -
     ):
         if norm.training and features.numel() > norm.num_features:
             return _by_batch(dense_map(features), norm, activation)
-        learnt = (*norm.parameters(), *(activation.parameters() if activation else ()))
-        if not norm.training and not needs_grad(features, *learnt):
-            assert norm.running_mean is not None
-            statistics = torch.stack([norm.running_mean, running_scale(norm), norm.bias]).float()
-            slope, is_hard_swish = activation_of(activation)
-            options = (statistics, slope, is_hard_swish, current_backend())
+        slope, is_hard_swish = activation_of(activation)
+        if not norm.training and not needs_grad(features, norm.weight, norm.bias, slope):
+            options = (_running_statistics(norm), slope, is_hard_swish, current_backend())
             return cast(Tensor, apply_statistics(dense_map(features), *options))
     normalised: Tensor = norm(features)
     return normalised if activation is None else activation(normalised)
@@ -37,6 +35,12 @@ def normalise(features: Tensor, norm: nn.Module, activation: nn.Module | None) -
 def running_scale(norm: nn.BatchNorm2d) -> Tensor:
     assert norm.running_var is not None
     return norm.weight * (norm.running_var + norm.eps).rsqrt()
+
+
+@from_weights
+def _running_statistics(norm: nn.BatchNorm2d) -> Tensor:
+    assert norm.running_mean is not None
+    return torch.stack([norm.running_mean, running_scale(norm), norm.bias]).float()
 
 
 def _by_batch(features: Tensor, norm: Any, activation: nn.Module | None) -> Tensor:

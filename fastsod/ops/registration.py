@@ -1,13 +1,20 @@
 """Kernels as torch ops, which compilers, tracers, the profiler and tensor subclasses can see."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 from torch import Tensor
 
 Function = Callable[..., Any]
+Marked = TypeVar("Marked", bound=Function)
 _PLAIN = (Tensor, torch.nn.Parameter)
+
+
+def constant_when_compiled(function: Marked) -> Marked:
+    """`torch.compiler.assume_constant_result`, without the second that its imports take."""
+    function._dynamo_marked_constant = True  # type: ignore[attr-defined]
+    return function
 
 
 def _is_watched() -> bool:

@@ -11,7 +11,7 @@ from torch.nn import functional as F
 from fastsod.backend import current_backend
 from fastsod.ops.dispatch import launch
 from fastsod.ops.maps import dense_map, is_bfloat, runs_kernel
-from fastsod.ops.registration import register
+from fastsod.ops.registration import constant_when_compiled, register
 from fastsod.tensors import empty_map
 
 FEWEST_CHANNELS = 8  # The kernel's vectors run along them.
@@ -42,7 +42,7 @@ def sum_resized_taps(taps: Tensor, size: Sequence[int], align_corners: bool) -> 
     return (across @ rows.unflatten(2, (taps.shape[3], -1))).permute(0, 3, 1, 2)  # type: ignore[no-any-return]
 
 
-@torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
+@constant_when_compiled
 def _matrix_like(
     count: int, length: int, align_corners: bool, device: torch.device, dtype: torch.dtype
 ) -> Tensor:

@@ -1,5 +1,6 @@
 import json
 import shutil
+from fractions import Fraction
 
 import av
 import numpy as np
@@ -155,11 +156,13 @@ def test_a_cut_outs_edge_follows_the_photo_and_not_the_blurred_map():
     assert ((refined > 128) != inside).sum() < ((blurred > 128) != inside).sum() / 10
 
 
-def write_video(path, frames, times):
+def write_video(path, frames, times, rotation=0, aspect=1):
     with av.open(path, "w") as container:
         stream = container.add_stream("png", 10)
         codec = stream.codec_context
         codec.height, codec.width, codec.pix_fmt = *frames[0].shape[:2], "rgb24"
+        codec.sample_aspect_ratio = Fraction(aspect)
+        stream.set_display_rotation(rotation)
         for pixels, time in zip(frames, times, strict=True):
             frame = av.VideoFrame.from_ndarray(pixels, "rgb24")
             frame.pts = time
@@ -189,3 +192,17 @@ def test_a_video_keeps_its_frames_and_their_times(command, scenes, rgb_run, tmp_
             )
     options = ("--weights", rgb_run, "--save=cutout", "--out", tmp_path)
     command("predict", clip, *options, fails="would overwrite")
+
+
+def test_a_phones_video_comes_out_as_a_player_shows_it(command, rgb_run, tmp_path):
+    stored = np.full((32, 32, 3), (20, 200, 60), np.uint8)
+    stored[:16] = (200, 30, 40)
+    write_video(clip := tmp_path / "clip.mov", [stored] * 2, [0, 1], rotation=-90, aspect=2)
+    command("predict", clip, "--weights", rgb_run, "--save=overlay", "--out", tmp_path / "out")
+    shown = np.rot90(stored.repeat(2, axis=1), -1).copy()
+    share = fastsod.Predictor(rgb_run)(shown)[..., None] / 2
+    with av.open(tmp_path / "out/clip.mp4") as result:
+        frame = next(result.decode())
+    assert (frame.rotation, frame.height, frame.width) == (0, 64, 32)
+    error = frame.to_ndarray(format="rgb24") - ((1 - share) * shown + share * TINT)
+    assert np.median(np.abs(error), axis=(0, 1)).max() < 3

@@ -8,7 +8,7 @@ import torch
 from PIL import Image
 
 from fastsod.data import images
-from fastsod.data.augment import Augmentation, sampling_grid
+from fastsod.data.augment import Augmentation, recolour, sampling_grid
 from fastsod.data.batches import Batches
 from fastsod.data.demo import write_scenes
 from fastsod.data.order import SampleOrder
@@ -77,3 +77,36 @@ def test_the_grid_is_torchs():
 def test_training_and_prediction_resize_alike(samples, resampling):
     expected = images.resize(np.asarray(Image.open(samples[0].image)), 50, resampling)
     np.testing.assert_allclose(decode(samples[0], 50, resampling).colour[..., :3], expected, atol=1)
+
+
+def test_a_pasted_object_brings_its_mask_and_spares_rows_with_depth(samples):
+    alike = [replace(sample, image=sample.mask, depth=None) for sample in samples[:4]]
+    order = SampleOrder([*alike, samples[4]], 5, [0])
+    plain, pasted = (
+        next(
+            Batches(
+                order,
+                Store([], 64, "bilinear", 0),
+                Augmentation(1, 0, False, paste=share),
+                64,
+                torch.device("cpu"),
+            ).stream(1)
+        )[0]
+        for share in (0, 0.999)
+    )
+    assert (pasted.mask.sum((1, 2, 3)) > plain.mask.sum((1, 2, 3))).tolist() == [True] * 4 + [False]
+    assert (pasted.image[:4, :1] - pasted.mask[:4]).abs().max() <= 0.2501  # at a soft edge
+    assert torch.equal(pasted.image[4], plain.image[4])
+
+
+def test_colour_changes_stay_in_range_and_vanish_at_zero():
+    photos, random = torch.rand(4, 3, 8, 8), np.random.default_rng(0)
+    same, changed = (
+        recolour(
+            photos, torch.from_numpy(Augmentation(1, 0, False, strength).random_colours(4, random))
+        )
+        for strength in (0, 0.3)
+    )
+    torch.testing.assert_close(same, photos)
+    assert 0 <= changed.min() <= changed.max() <= 1
+    assert 0.02 < (changed - photos).abs().mean() < 0.25

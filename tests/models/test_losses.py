@@ -32,3 +32,10 @@ def test_depth_loss_skips_holes():
     loss.backward()
     torch.testing.assert_close(loss, expected)
     assert pred.grad[~valid].eq(0).all()
+
+
+def test_the_iou_term_is_each_images_own():
+    mask = torch.stack([torch.ones(1, 2, 2), torch.zeros(1, 2, 2)])
+    logits = [torch.zeros(2, 1, 2, 2)]
+    added = saliency_loss(logits, mask, iou_weight=2) - saliency_loss(logits, mask)
+    torch.testing.assert_close(added, torch.tensor((1 - 3 / 5) + (1 - 1 / 3)))

@@ -10,6 +10,7 @@ SMALL = [
     ("dmsf-lite", None),
     ("dmsf", "resnet10t"),
     ("wgi", "mobilenetv3_small_050"),
+    ("wgi-lite", None),
     ("dmra", "resnet10t"),
 ]
 

@@ -5,7 +5,7 @@ import torch
 from torch import nn
 
 import fastsod
-from fastsod.ops import convolution
+from fastsod.ops import convolution_schemes
 from fastsod.ops.convolution import Filter
 from fastsod.ops.depthwise import StridedFilter
 from fastsod.ops.lstm import lstm_gates
@@ -38,7 +38,7 @@ def test_every_convolution_scheme_and_its_stated_error(target, dtype, sizes, thr
         return Filter(weight, bias, dilation)(features, residual=residual)
 
     for (side, tile), roundings in ROUNDINGS[dtype].items():
-        monkeypatch.setattr(convolution, "_best_tile", lambda *_, tile=tile: tile)
+        monkeypatch.setattr(convolution_schemes, "_best_tile", lambda *_, tile=tile: tile)
         grad_out = torch.randn(batch, outputs, height, width).to(dtype)
         weight = torch.randn(outputs, inputs, side, side) / (side * inputs**0.5)
         arguments = [

@@ -1,0 +1,58 @@
+import json
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+from PIL import Image
+
+import fastsod
+from fastsod.evaluation import Selection, evaluate
+from fastsod.models import load_model
+from fastsod.models.presets import preset_config
+from fastsod.models.weights import BUNDLED_PATH
+from fastsod.recipes import SHIPPED, read_recipe
+from tests.real_data import real_data
+from tests.runs import SMALL
+
+
+def test_it_is_a_small_file_of_the_recipes_preset():
+    recipe = read_recipe("dmsf-lite")
+    assert BUNDLED_PATH.stat().st_size <= 10_000_000
+    assert load_model("bundled").config == preset_config(
+        recipe["model"], None, recipe["image_size"]
+    )
+    assert not any("bundled" in str(read_recipe(name)) for name in SHIPPED)
+
+
+def test_a_photo_needs_no_weights_no_network_and_no_timm(tmp_path):
+    Image.fromarray(pytest.importorskip("skimage.data").astronaut()).save(tmp_path / "photo.jpg")
+    arguments = ["predict", "photo.jpg", "--out=maps"]
+    command = [sys.executable, "-X", "importtime", "-m", "fastsod", *arguments]
+    result = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=True)
+    imported = {line.rpartition("|")[2].strip() for line in result.stderr.splitlines()}
+    assert not {"timm", "huggingface_hub", "torch._dynamo"} & imported
+    saliency = np.asarray(Image.open(tmp_path / "maps/photo.png"))
+    face, suit, wall = saliency[90:140, 200:250], saliency[260:330, 130:250], saliency[:60, 300:350]
+    assert min(face.mean(), suit.mean()) > 200
+    assert wall.mean() < 10
+
+
+@pytest.mark.parametrize(("name", "least"), [("ecssd/val", 0.91), ("sod", 0.77)])
+def test_its_scores_hold_at_the_default_precision(name, least):
+    default, exact = (
+        evaluate(Selection([real_data(name)], weights=["bundled"], precision=precision))[0].scores[
+            "bundled"
+        ]["s"]
+        for precision in ("auto", "fp32")
+    )
+    assert default >= least
+    assert default == pytest.approx(exact, abs=0.001)
+
+
+def test_it_can_be_fine_tuned(command, scenes, tmp_path):
+    data = ("--data", scenes / "both", "--val", scenes / "both")
+    command("train", *SMALL, "--steps=30", "--init=bundled", *data, "--out", tmp_path)
+    (scores,) = json.loads((tmp_path / "scores.json").read_text()).values()
+    assert scores["s"] > 0.8
+    assert fastsod.Predictor(tmp_path).model.config.image_size == 64

@@ -1,0 +1,34 @@
+import ast
+from pathlib import Path
+
+import fastsod
+
+# Each may import those before it. Modules directly inside the package come first of all.
+ORDER = [
+    "recipes",
+    "data",
+    "ops",
+    "metrics",
+    "nn",
+    "models",
+    "inference",
+    "evaluation",
+    "train",
+    "doctor",
+    "cli",
+]
+
+
+def test_imports_run_one_way():
+    root, found = Path(fastsod.__file__).parent, set()
+    for path in root.rglob("*.py"):
+        own = path.relative_to(root).parts[0]
+        if path.name == "__main__.py" or own == "__init__.py":
+            continue
+        for node in ast.walk(ast.parse(path.read_text())):
+            if isinstance(node, ast.ImportFrom):
+                paths = (f"{node.module}.{name.name}".split(".") for name in node.names)
+                found |= {(own, parts[1]) for parts in paths if parts[0] == "fastsod"}
+    rank = {name: index for index, name in enumerate(ORDER)}
+    assert ("cli", "train") in found
+    assert not [pair for pair in found if rank.get(pair[0], -1) < rank.get(pair[1], -1)]
