@@ -14,10 +14,11 @@ constexpr int kMostPoints = 49;
 template <const auto& kTransform, class Load, class Store>
 FASTSOD_SHARED void sandwich(Load load, Store store) {
   constexpr int kRows = kTransform.kRows, kColumns = kTransform.kColumns;
-  Vector half[kRows][kColumns];
+  // As a template argument, a Vector loses its leave to be unaligned.
+  alignas(sizeof(Vector)) Vector half[kRows][kColumns];
 #pragma GCC unroll 7
   for (int column = 0; column < kColumns; ++column) {
-    Vector values[kColumns];
+    alignas(sizeof(Vector)) Vector values[kColumns];
 #pragma GCC unroll 7
     for (int row = 0; row < kColumns; ++row) values[row] = load(row * kColumns + column);
 #pragma GCC unroll 7

@@ -170,7 +170,8 @@ void multiply_panel(const Lines& rows, const float* panel, int64_t width, Precis
 void multiply(const Lines& rows, const Right& right, const Product& product, Lookahead* lookahead) {
   const int64_t longest = right.is_bfloat() ? 2 * kMostSteps : kMostSteps;
   for_blocks({0, right.columns()}, kBlockColumns, kPanelWidth, [&](Range block) {
-    if (rows.runs * rows.inner <= longest) {
+    // Several runs are Winograd's, whose output transform amplifies the rounding.
+    if (rows.runs * rows.inner <= (rows.runs > 1 ? longest / 2 : longest)) {
       return multiply_stretch(rows, right, block, 0, product, lookahead);
     }
     for (int64_t run = 0; run < rows.runs; ++run) {

@@ -49,12 +49,14 @@ class Differentiator {
         const int64_t pixels = patch.pixels();
         inputs.compute(rgb, depth_, filters, weights_.conv_bias, gates_.data(), patch);
         grad_out.load(patch, incoming.data(), stride);
-        sum_columns<1>(
-            pixels, outputs,
-            [=, grads = incoming.data()](int64_t pixel, int64_t i) {
-              return std::array{grads[pixel * stride + i]};
-            },
-            [=](int64_t i, int, float sum) { bias_sum[i] += sum; });
+        for_blocks({0, pixels}, 64, 1, [&](Range block) {  // Longer sums would round too much.
+          sum_columns<1>(
+              block.size(), outputs,
+              [=, grads = incoming.data() + block.begin * stride](int64_t pixel, int64_t i) {
+                return std::array{grads[pixel * stride + i]};
+              },
+              [=](int64_t i, int, float sum) { bias_sum[i] += sum; });
+        });
         multiply(rows_of(incoming.data(), pixels, outputs, stride), mix,
                  {outgoing.data(), input_stride, Mode::kOverwrite, true}, &lookahead);
         grad_rgb.store(patch, rgb.channels(), outgoing.data(), input_stride);

@@ -52,7 +52,9 @@ def test_every_convolution_scheme_and_its_stated_error(target, dtype, sizes, thr
         for actual, expected in zip(
             run_on(target, op, arguments, grad_out, dtype), exact, strict=True
         ):
-            allowed = roundings * torch.finfo(dtype).eps * (1 + 4 / expected.numel() ** 0.5)
+            # A norm of few numbers is small by chance. Taps that meet only padding add none.
+            chance = 1 + 4 / expected.count_nonzero() ** 0.5
+            allowed = roundings * torch.finfo(dtype).eps * chance
             assert (actual - expected).norm() <= allowed * expected.norm(), (side, tile)
 
 

@@ -11,6 +11,7 @@ from tests.backends import (
     CPP,
     GPU,
     TRITON_TARGETS,
+    Target,
     assert_draws_match_reference,
     assert_matches_reference,
     run_on,
@@ -53,6 +54,13 @@ def test_several_patches_and_threads(target, sizes, layout, threads):
     inputs = wgi_arguments(*sizes)
     inputs[:3] = (features.contiguous(memory_format=layout) for features in inputs[:3])
     assert_matches_reference(wgi_fusion, inputs, target)
+
+
+def test_the_longest_sums_hold_in_every_draw():
+    for _ in range(12):
+        inputs = wgi_arguments(1, 512, 8, 512, 17, 16)
+        inputs[:3] = (features.contiguous() for features in inputs[:3])
+        assert_matches_reference(wgi_fusion, inputs, Target("auto", "cpu"))
 
 
 @pytest.mark.parametrize("target", [*CPP, GPU])
