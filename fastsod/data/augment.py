@@ -26,7 +26,7 @@ class Augmentation(NamedTuple):
         gains = brightness * (1 + self.colour / 3 * random.uniform(-1, 1, (count, 3, 1)))
         mixing = saturation * np.eye(3) + (1 - saturation) * np.array(LUMA)
         maps = np.concatenate([gains * contrast * mixing, gains * (1 - contrast) / 2], axis=2)
-        return maps.astype(np.float32)
+        return np.asarray(maps, np.float32)
 
     def random_pastes(self, count: int, random: np.random.Generator) -> NDArray[np.float32]:
         """(count, 2, 3) views that shrink and move a donor, or NaN where there is none."""
@@ -35,7 +35,7 @@ class Augmentation(NamedTuple):
         shift[:, 1] *= random.random((count, 1))  # It goes to one side, at any height.
         views = np.concatenate([extent * np.eye(2), shift], axis=2)
         views[random.random(count) >= self.paste] = np.nan
-        return views.astype(np.float32)
+        return np.asarray(views, np.float32)
 
     def random_views(self, count: int, random: np.random.Generator) -> NDArray[np.float32]:
         """(count, 2, 3) affine maps from the output's square to the source's."""

@@ -39,7 +39,7 @@ def sum_resized_taps(taps: Tensor, size: Sequence[int], align_corners: bool) -> 
         for count, length in zip(taps.shape[2:], size, strict=True)
     )
     rows = down @ taps.permute(0, 2, 3, 1).flatten(2)  # (B, H, 3w·C)
-    return (across @ rows.unflatten(2, (taps.shape[3], -1))).permute(0, 3, 1, 2)  # type: ignore[no-any-return]
+    return (across @ torch.unflatten(rows, 2, (taps.shape[3], -1))).permute(0, 3, 1, 2)
 
 
 @constant_when_compiled

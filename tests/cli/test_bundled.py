@@ -1,12 +1,11 @@
-import json
 import subprocess
 import sys
+from dataclasses import replace
 
 import numpy as np
 import pytest
 from PIL import Image
 
-import fastsod
 from fastsod.evaluation import Selection, evaluate
 from fastsod.models import load_model
 from fastsod.models.presets import preset_config
@@ -40,19 +39,18 @@ def test_a_photo_needs_no_weights_no_network_and_no_timm(tmp_path):
 
 @pytest.mark.parametrize(("name", "least"), [("ecssd/val", 0.91), ("sod", 0.77)])
 def test_its_scores_hold_at_the_default_precision(name, least):
-    default, exact = (
-        evaluate(Selection([real_data(name)], weights=["bundled"], precision=precision))[0].scores[
-            "bundled"
-        ]["s"]
-        for precision in ("auto", "fp32")
-    )
+    def s_at(precision):
+        (table,) = evaluate(Selection([real_data(name)], weights=["bundled"], precision=precision))
+        return table.scores["bundled"]["s"]
+
+    default, exact = s_at("auto"), s_at("fp32")
     assert default >= least
     assert default == pytest.approx(exact, abs=0.001)
 
 
-def test_it_can_be_fine_tuned(command, scenes, tmp_path):
-    data = ("--data", scenes / "both", "--val", scenes / "both")
-    command("train", *SMALL, "--steps=30", "--init=bundled", *data, "--out", tmp_path)
-    (scores,) = json.loads((tmp_path / "scores.json").read_text()).values()
-    assert scores["s"] > 0.8
-    assert fastsod.Predictor(tmp_path).model.config.image_size == 64
+def test_fine_tuning_starts_from_it(command, scenes, tmp_path):
+    command("train", *SMALL, "--init=bundled", "--data", scenes / "both", "--out", tmp_path)
+    tuned, bundled = (load_model(path) for path in (tmp_path, "bundled"))
+    assert tuned.config == replace(bundled.config, image_size=64)
+    after, before = (model.saliency_fusion.conv.weight for model in (tuned, bundled))
+    assert 0 < (after - before).norm() < before.norm() / 10
