@@ -15,7 +15,12 @@ from fastsod.data import images
 from fastsod.data.dataset import check_headers
 from fastsod.errors import InputError, noting
 from fastsod.files import replacing
-from fastsod.inference.batching import BATCH_SIZE, predict_in_batches
+from fastsod.inference.batching import (
+    BATCH_SIZE,
+    a_batch_a_core,
+    predict_in_batches,
+    suits_a_batch_a_core,
+)
 from fastsod.inference.jobs import SIGNATURE, Job, Planner, is_video
 from fastsod.inference.predictor import Predictor, Prepared
 from fastsod.inference.renderings import NEED_THE_PHOTO, RENDERINGS, Prediction
@@ -51,8 +56,16 @@ class _Pipeline:
         prepare: Callable[[Item], tuple[Any, Prepared] | None],
         finish: Callable[[tuple[Any, Prediction]], Result],
         most_pixels: int,
+        count: int,
     ) -> Iterator[Result]:
-        most = max(1, min(BATCH_SIZE, PIXELS_IN_FLIGHT // most_pixels))
+        def run_batch(batch: Sequence[Item]) -> list[Result]:
+            prepared = filter(None, map(prepare, batch))
+            return list(map(finish, predict_in_batches(self.predictor, prepared, self.outputs)))
+
+        fitting = PIXELS_IN_FLIGHT // most_pixels
+        if suits_a_batch_a_core(self.predictor, min(count, fitting)):
+            return a_batch_a_core(run_batch, items)
+        most = max(1, min(BATCH_SIZE, fitting))
         prepared = filter(None, map_in_threads(prepare, items, ahead=most, most_threads=most + 1))
         predictions = predict_in_batches(self.predictor, prepared, self.outputs, most)
         return map_in_threads(finish, predictions, ahead=most, most_threads=most + 1)
@@ -77,10 +90,8 @@ class _Pipeline:
                     check_headers(job.source, job.depth, problems=warnings)
         for warning in warnings:
             report(warning)
-        return sum(
-            1
-            for _ in progress(self._run(jobs, prepare, write, most_pixels), "Predicting", len(jobs))
-        )
+        written = self._run(jobs, prepare, write, most_pixels, len(jobs))
+        return sum(1 for _ in progress(written, "Predicting", len(jobs)))
 
     def video(self, job: Job) -> None:
         def prepare(frame: tuple[int, NDArray[np.uint8]]) -> tuple[int, Prepared]:
@@ -90,8 +101,9 @@ class _Pipeline:
             return finished[0], [RENDERINGS[kind](finished[1]) for kind in self.kinds]
 
         clip = read_clip(job.source)
+        pixel_count = math.prod(clip.size) or 1
         frames = self._run(
-            read_frames(job.source, clip), prepare, render, math.prod(clip.size) or 1
+            read_frames(job.source, clip), prepare, render, pixel_count, clip.frame_count
         )
         with ExitStack() as stack:
             writers = [

@@ -11,7 +11,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 WORKING_SIDE = 384
-RADIUS = 8  # at that side; wider than the network's blur
+CELL, WINDOW = 4, 5  # One rule a cell of pixels, from a window of cells: wider than the map's blur.
 COLOUR_NOISE = 1e-3  # Where colours differ by less, the network's map stands.
 SURE, UNSURE = 0.01, 0.1  # distances from 0 or 1, between which the rule takes over
 STEEPNESS = 2.5
@@ -19,10 +19,7 @@ STRIP_PIXELS = 2**18
 
 
 def _blurred(maps: Tensor) -> Tensor:
-    side, padded = 2 * RADIUS + 1, F.pad(maps, (RADIUS + 1, RADIUS) * 2, mode="replicate")
-    sums = padded.double().cumsum(1)
-    sums = (sums[:, side:] - sums[:, :-side]).cumsum(2)
-    return ((sums[:, :, side:] - sums[:, :, :-side]) / side**2).float()
+    return F.avg_pool2d(maps, WINDOW, 1, WINDOW // 2, count_include_pad=False)
 
 
 def _solved(matrix: Tensor, vector: Tensor) -> Tensor:
@@ -37,9 +34,9 @@ def _rules(colour: Tensor, saliency: Tensor) -> Tensor:
     weight, label = (2 * saliency - 1) ** 4 + 1e-3, (saliency > 0.5).float()
     products = (colour[:, None] * colour).flatten(0, 1)
     terms = torch.cat([torch.ones_like(label), label, colour, colour * label, products])
-    sums = _blurred(terms * weight)
+    sums = _blurred(F.avg_pool2d(terms.mul_(weight), CELL))
     share, mean, with_label, squares = (sums[1:] / sums[0]).split_with_sizes([1, 3, 3, 9])
-    spread = squares.view(3, 3, *label.shape[1:]) - mean[:, None] * mean
+    spread = squares.view(3, 3, *share.shape[1:]) - mean[:, None] * mean
     covariance = with_label - mean * share
     slopes = _solved(spread + COLOUR_NOISE * torch.eye(3)[..., None, None], covariance)
     variance = share * (1 - share)
@@ -47,7 +44,7 @@ def _rules(colour: Tensor, saliency: Tensor) -> Tensor:
     offset = share - (slopes * mean).sum(0, keepdim=True)
     # Windows that hold both sides count, and the others hardly at all.
     votes = _blurred(torch.cat([slopes * variance, offset * variance, explained, variance]))
-    rules = votes[:5] / (votes[5] + 1e-4)
+    rules = F.interpolate(votes[None, :5] / (votes[5] + 1e-4), label.shape[1:], mode="bilinear")[0]
     doubt = ((0.5 - (saliency - 0.5).abs() - SURE) / (UNSURE - SURE)).clamp(0, 1)
     trust = rules[4:].clamp(0, 1) * doubt
     return torch.cat([trust * rules[:3], trust * rules[3:4] + (1 - trust) * saliency])
@@ -57,7 +54,7 @@ def refine_edges(photo: NDArray[np.uint8], saliency: NDArray[np.float32]) -> NDA
     """The (H, W) opacity of an (H, W, 3) photo's object, from a saliency map of any size."""
     height, width = photo.shape[:2]
     pixels = torch.from_numpy(np.require(photo, requirements=["C", "W"])).permute(2, 0, 1)[None]
-    size = (min(height, WORKING_SIDE), min(width, WORKING_SIDE))
+    size = [min(-(-length // CELL) * CELL, WORKING_SIDE) for length in (height, width)]
     colour = F.interpolate(pixels, size, mode="bilinear", antialias=True)[0].contiguous() / 255
     small = F.interpolate(torch.from_numpy(saliency)[None, None], size, mode="bilinear")[0]
     rules = _rules(colour, small)

@@ -88,13 +88,14 @@ class VideoWriter(ExitStack):
         self.container.metadata.update(SIGNATURE)
 
     def _start(self, height: int, width: int, channels: int = 1) -> Any:
-        name, options = (
-            ("png", {}) if channels == 4 else ("libx264", {"crf": "16", "preset": "veryfast"})
-        )
+        name, options = "libx264", {"crf": "16", "preset": "veryfast"}
+        if channels == 4:
+            name, options = "png", {"compression_level": "1", "pred": "sub"}
         stream = self.container.add_stream(name, self.clip.rate, options)
         # The usual format, which every player takes, needs even sides.
         colours = "yuv444p" if height % 2 or width % 2 else "yuv420p"
         codec = stream.codec_context
+        codec.thread_type = "AUTO"
         codec.height, codec.width, codec.time_base = height, width, self.clip.time_base
         codec.pix_fmt = "rgba" if channels == 4 else colours
         if channels < 4:  # Untagged, large frames would be shown with HD's matrix.

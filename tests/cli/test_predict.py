@@ -5,6 +5,7 @@ from fractions import Fraction
 import av
 import numpy as np
 import pytest
+import torch
 from PIL import Image, ImageFilter
 
 import fastsod
@@ -206,3 +207,16 @@ def test_a_phones_video_comes_out_as_a_player_shows_it(command, rgb_run, tmp_pat
     assert (frame.rotation, frame.height, frame.width) == (0, 64, 32)
     error = frame.to_ndarray(format="rgb24") - ((1 - share) * shown + share * TINT)
     assert np.median(np.abs(error), axis=(0, 1)).max() < 3
+
+
+def test_many_photos_get_the_maps_that_each_gets_alone(command, rgb_run, photos, tmp_path):
+    threads = torch.get_num_threads()
+    for index in range(8 * threads):
+        Image.open(photos / "tall.png").rotate(7 * index).save(photos / f"{index}.png")
+    (photos / "3.png").write_text("not a picture")
+    command("predict", photos, "--weights", rgb_run, "--out", tmp_path / "maps", fails="3.png")
+    assert torch.get_num_threads() == threads
+    predictor = fastsod.Predictor(rgb_run)
+    for name in (f"{index}.png" for index in range(8 * threads) if index != 3):
+        saved = np.asarray(Image.open(tmp_path / "maps" / name))
+        np.testing.assert_allclose(saved, 255 * predictor(photos / name), atol=1)
