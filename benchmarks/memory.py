@@ -12,6 +12,12 @@ def _status_bytes(field: str) -> int:
     return 1024 * int(re.search(rf"{field}:\s*(\d+)", Path("/proc/self/status").read_text())[1])
 
 
+def return_freed_memory() -> None:
+    """Give each tensor pages of its own, so that resident memory has no holes of the heap's."""
+    mmap_threshold = -3  # in glibc's malloc.h
+    ctypes.CDLL(None).mallopt(mmap_threshold, 2**16)
+
+
 def peak_bytes(work, device: str) -> int | None:
     """On a CPU it is resident memory, which only Linux with glibc lets us measure."""
     if device == "cuda":

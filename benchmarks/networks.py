@@ -5,6 +5,7 @@ python -m benchmarks.networks [--only PART...] [--models NAME...]
 
 import argparse
 import copy
+import itertools
 import statistics
 import tempfile
 import time
@@ -20,7 +21,7 @@ from torch.utils.flop_counter import FlopCounterMode
 import fastsod
 from benchmarks import ceilings
 from benchmarks.cases import DEVICE, HAS_FAST_BF16
-from benchmarks.memory import peak_bytes
+from benchmarks.memory import peak_bytes, return_freed_memory
 from benchmarks.table import FLOOR_MARGIN
 from benchmarks.twins import random_inputs, twins
 from fastsod.device import DTYPES, Placement
@@ -253,20 +254,24 @@ def training_rows(name):
     return rows
 
 
-def step_megabytes(name, precision, is_ours):
+def step_megabytes(name, precision, is_ours, counts_holes):
+    if not counts_holes:
+        return_freed_memory()
     model, literal, inputs = training_parts(name)
     (step := training_step(model if is_ours else channels_last(literal), inputs, precision))()
     return peak_bytes(step, DEVICE) / 1e6
 
 
 def memory_rows(name):
-    for precision in PRECISIONS:
+    kinds = {"in use": False} | ({"resident": True} if DEVICE == "cpu" else {})
+    for precision, kind in itertools.product(PRECISIONS, kinds):
         ours, eager = (
-            in_fresh_process(step_megabytes, name, precision, own) for own in (True, False)
+            in_fresh_process(step_megabytes, name, precision, is_ours, kinds[kind])
+            for is_ours in (True, False)
         )
         verdict = "met" if ours <= MEMORY_TARGET * eager else "**missed**"
         cells = [f"{ours:,.0f} MB", "", "eager", f"{eager:,.0f} MB", f"{ours / eager:.2f}×"]
-        yield [name, f"Peak of a step, {precision}", *cells, f"{MEMORY_TARGET}×", verdict]
+        yield [name, f"Peak {kind}, {precision}", *cells, f"{MEMORY_TARGET}×", verdict]
 
 
 PARTS = {
