@@ -1,6 +1,10 @@
 import os
 import sys
 
+# Workers share the cores, so their idle threads must not spin. OpenMP reads this as torch loads.
+if "PYTEST_XDIST_WORKER" in os.environ:
+    os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
+
 import pytest
 import torch
 
