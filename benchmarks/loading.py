@@ -15,6 +15,7 @@ from PIL import Image
 from torch.utils.data import default_collate
 from torchvision.transforms import functional as TF
 
+from fastsod.data import LabelOptions
 from fastsod.data.augment import Augmentation
 from fastsod.data.batches import Batches
 from fastsod.data.dataset import open_dataset
@@ -64,7 +65,7 @@ def main(folders):
     print("| Dataset | Usual | Cached, host | Cached, all | Uncached, host | Uncached, all |")
     print("|---|--:|--:|--:|--:|--:|")
     for folder in map(Path, folders):
-        loads = list(ways(open_dataset(locate(folder, "image"), "auto", []).samples))
+        loads = list(ways(open_dataset(locate(folder, "image"), LabelOptions(), []).samples))
         rounds = torch.tensor([[samples_a_second(load) for load in loads] for _ in range(ROUNDS)])
         usual, *ours = rounds.median(dim=0).values.tolist()
         cells = (f"{rate:,.0f} ({rate / usual:.1f}×)" for rate in ours)

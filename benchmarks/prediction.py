@@ -9,7 +9,7 @@ import time
 from pathlib import Path
 
 import fastsod
-from fastsod.data.pairing import list_files
+from fastsod.data.listing import list_files
 from fastsod.extensions import keep_freed_memory
 from fastsod.inference.batching import predict_in_batches
 from fastsod.inference.files import predict_files

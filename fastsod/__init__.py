@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 from fastsod.backend import use_backend
 from fastsod.errors import InputError, KernelUnavailableError
+from fastsod.host import make_forks_safe
 
 if TYPE_CHECKING:
     from fastsod import metrics, nn, ops
@@ -22,6 +23,8 @@ __all__ = [
     "ops",
     "use_backend",
 ]
+
+make_forks_safe()
 
 _HOMES = {"Predictor": "fastsod.inference", "create_model": "fastsod.models"}
 

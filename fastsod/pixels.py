@@ -8,6 +8,9 @@ from typing import Any
 import numpy as np
 
 MASK_THRESHOLD = 128
+LARGEST_CLASS = 20  # VOC's. PASCAL-S's faintest level, one viewer in twelve, is just above.
+VOID = 255  # in a mask of class numbers, where the annotator did not decide
+STRAY_SHARE = 0.05  # of a mask's white pixels: fewer low levels than this are noise, not classes
 
 
 def is_float(values: Any) -> bool:
@@ -15,17 +18,21 @@ def is_float(values: Any) -> bool:
 
 
 def foreground(mask: Any) -> Any:
-    """A mask as booleans: floats above 0.5; integers above 128, or 1 if none is larger.
+    """A mask as booleans: floats above 0.5; integers above 128, or class numbers from 1 to 20.
 
-    A tensor may be a batch of masks.
+    Integers are class numbers if they have no other level but 0 and void. A tensor may be a batch.
     """
     if "bool" in str(mask.dtype):
         return mask
     if is_float(mask):
         return mask > 0.5
-    if isinstance(mask, np.ndarray):
-        return mask > (0 if mask.max() == 1 else MASK_THRESHOLD)
-    return (mask > MASK_THRESHOLD) | ((mask == 1) & (mask.amax((-2, -1), keepdim=True) == 1))
+    numbered, bright = (mask > 0) & (mask <= LARGEST_CLASS), mask > MASK_THRESHOLD
+    if isinstance(mask, np.ndarray) and not numbered.any():
+        return bright
+    is_graded = ((mask > LARGEST_CLASS) & (mask != VOID)).any((-2, -1))
+    has_classes = ~is_graded & (numbered.sum((-2, -1)) > STRAY_SHARE * bright.sum((-2, -1)))
+    has_classes = has_classes[..., None, None]
+    return (numbered & has_classes) | (bright & ~has_classes)
 
 
 def quantise(saliency: Any) -> Any:

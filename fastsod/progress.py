@@ -1,7 +1,9 @@
 """Progress bars that keep quiet for short work and stay readable in a log file."""
 
+import logging
 import sys
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from typing import Any, TypeVar
 
 from tqdm import tqdm
@@ -13,6 +15,19 @@ _options: dict[str, Any] = {}
 def hide_bars() -> None:
     """For a process whose work another one reports."""
     _options["disable"] = True
+
+
+@contextmanager
+def quiet_loggers(*names: str) -> Iterator[None]:
+    """Hold back other libraries' warnings about their own workings. "" is the root logger."""
+    levels = {logger: logger.level for logger in map(logging.getLogger, names)}
+    try:
+        for logger in levels:
+            logger.setLevel(logging.ERROR)
+        yield
+    finally:
+        for logger, level in levels.items():
+            logger.setLevel(level)
 
 
 def print_above_bars(report: Callable[[str], None]) -> Callable[[str], None]:

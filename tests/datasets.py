@@ -1,21 +1,24 @@
 """Opening datasets as the commands do."""
 
+from fastsod.data import LabelOptions
 from fastsod.data.dataset import open_dataset
 from fastsod.data.layout import LayoutFinder
 from fastsod.errors import raise_problems
 from fastsod.evaluation import Selection, evaluate
 
 
-def open_all(path, depth_near="auto", purpose="train"):
+def open_all(path, depth_near="auto", purpose="train", **labels):
     problems = []
     layouts = LayoutFinder(purpose)(path, problems)
-    datasets = [open_dataset(layout, depth_near, problems) for layout in layouts]
+    datasets = [
+        open_dataset(layout, LabelOptions(depth_near, **labels), problems) for layout in layouts
+    ]
     raise_problems(problems)
     return datasets
 
 
-def open_one(path, depth_near="auto"):
-    (dataset,) = open_all(path, depth_near)
+def open_one(path, depth_near="auto", **labels):
+    (dataset,) = open_all(path, depth_near, **labels)
     return dataset
 
 

@@ -1,17 +1,29 @@
 """What the subcommands share."""
 
-from collections.abc import Callable, Mapping
+import signal
+import threading
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 import click
 from click.core import ParameterSource
 
-from fastsod.data import POLARITIES
+from fastsod.data import LABEL_ORIENTATIONS, MASK_ENCODINGS, POLARITIES
 from fastsod.errors import FastsodError, StoppedError
 
 PATH = click.Path(path_type=Path)
-POLARITY = click.Choice(POLARITIES)
+LABEL_OPTIONS = {
+    "depth-near": (POLARITIES, "How near looks in depth maps."),
+    "mask-encoding": (MASK_ENCODINGS, "Salient above 128, or at every class number but 0 and 255."),
+    "label-orientation": (
+        LABEL_ORIENTATIONS,
+        "If EXIF turns a photo: whether its labels follow it as shown, or its pixels as stored.",
+    ),
+}
+SINGLE_OPTIONS = ("split", "depth", "weights", "depth_near", "mask_encoding", "label_orientation")
+Decorator = Callable[[Callable[..., None]], Callable[..., None]]
 
 device_option = click.option(
     "--device", default="auto", show_default=True, metavar="NAME", help="auto, cpu, cuda or cuda:N."
@@ -26,13 +38,6 @@ precision_option = click.option(
 weights_option = click.option(
     "--weights", type=PATH, metavar="FILE|RUN", help="What `fastsod train` left. Default: bundled."
 )
-depth_near_option = click.option(
-    "--depth-near",
-    type=POLARITY,
-    default="auto",
-    show_default=True,
-    help="How near looks in depth maps.",
-)
 split_option = click.option(
     "--split",
     default="auto",
@@ -40,6 +45,26 @@ split_option = click.option(
     metavar="FILE|all|auto",
     help="A list of the images to use. auto goes by a dataset's own lists.",
 )
+
+
+def label_options(*names: str, each_source: bool = False) -> Decorator:
+    """The named options on how to read labels, or all of them."""
+
+    def decorate(command: Callable[..., None]) -> Callable[..., None]:
+        for name in reversed(names or LABEL_OPTIONS):
+            choices, meaning = LABEL_OPTIONS[name]
+            counting = " Once for all, or once for each --data, then each --val." * each_source
+            command = click.option(
+                f"--{name}",
+                type=click.Choice(choices),
+                multiple=each_source,
+                default=() if each_source else "auto",
+                show_default=not each_source,
+                help=meaning + counting,
+            )(command)
+        return command
+
+    return decorate
 
 
 def folder_options(command: Callable[..., None]) -> Callable[..., None]:
@@ -56,12 +81,42 @@ def given_options(options: Mapping[str, Any]) -> dict[str, Any]:
     return {key: value for key, value in options.items() if source(key) != ParameterSource.DEFAULT}
 
 
+@contextmanager
+def _ending_on_sigterm() -> Iterator[None]:
+    """Unwind as for Ctrl-C, so that no partial file is left."""
+
+    def end(number: int, _: object) -> None:
+        raise SystemExit(128 + number)
+
+    may_listen = threading.current_thread() is threading.main_thread()
+    numbers = [signal.SIGTERM, signal.SIGHUP] * may_listen
+    # A signal that is ignored, as under nohup, stays so.
+    taken = [number for number in numbers if signal.getsignal(number) == signal.SIG_DFL]
+    try:
+        for number in taken:
+            signal.signal(number, end)
+        yield
+    finally:
+        for number in taken:
+            signal.signal(number, signal.SIG_DFL)
+
+
 class Command(click.Command):
     """Ends a user's mistake in one message and a non-zero status, without a traceback."""
 
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        # Given twice, these look as if both counted, but click would keep only the last.
+        for option in self.params:
+            if option.name in SINGLE_OPTIONS and not option.multiple:
+                flag = option.opts[0]
+                if sum(word.partition("=")[0] == flag for word in args) > 1:
+                    raise click.UsageError(f"give {flag} once, and run again for the other", ctx)
+        return super().parse_args(ctx, args)
+
     def invoke(self, ctx: click.Context) -> Any:
         try:
-            return super().invoke(ctx)
+            with _ending_on_sigterm():
+                return super().invoke(ctx)
         except BrokenPipeError:
             raise  # click ends these quietly.
         except StoppedError as stop:

@@ -3,6 +3,7 @@
 import click
 
 from fastsod.cli.common import Command, device_option
+from fastsod.host import fit_torch_to_quota
 
 
 @click.command(cls=Command)
@@ -11,4 +12,5 @@ def doctor(device: str) -> None:
     """Check and time every kernel against its reference on this machine."""
     from fastsod.doctor import examine
 
+    fit_torch_to_quota()
     examine(device, click.echo)

@@ -2,18 +2,21 @@
 
 from collections.abc import Callable
 from dataclasses import fields
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from fastsod.cli.common import (
     PATH,
     Command,
-    depth_near_option,
     device_option,
+    label_options,
     precision_option,
-    split_option,
 )
+from fastsod.host import fit_torch_to_quota
+
+if TYPE_CHECKING:
+    from fastsod.evaluation import Outputs, Selection
 
 SHARED_OPTIONS = [
     click.option(
@@ -32,7 +35,13 @@ SHARED_OPTIONS = [
         metavar="[NAME=]DIR",
         help="A folder of ground truth, a dataset, or a folder of either. May be repeated.",
     ),
-    split_option,
+    click.option(
+        "--split",
+        multiple=True,
+        default=["auto"],
+        metavar="FILE|all|auto",
+        help="A list of the images to score; each gets a table. Default: a dataset's own lists.",
+    ),
     click.option("--overlap", is_flag=True, help="Score only the images that every method has."),
     click.option("--lead-of", metavar="METHOD", help="Test this method's lead, not the best's."),
     click.option(
@@ -53,6 +62,7 @@ SHARED_OPTIONS = [
             "latex": "the tables",
         }.items()
     ),
+    label_options(),
     device_option,
     precision_option,
 ]
@@ -71,6 +81,16 @@ def _taken(kind: Any, options: dict[str, Any]) -> Any:
     )
 
 
+def _selection_and_outputs(role: str, options: dict[str, Any]) -> tuple["Selection", "Outputs"]:
+    from fastsod.evaluation import Outputs, Selection
+
+    selection, outputs = _taken(Selection, options), _taken(Outputs, options)
+    outputs.check_spares(selection.input_files(role))
+    if selection.weights:
+        fit_torch_to_quota()
+    return selection, outputs
+
+
 @click.command("eval", cls=Command)
 @_shared_options
 @click.option("--html", type=PATH, metavar="FILE", help="Write a self-contained report.")
@@ -85,14 +105,11 @@ def _taken(kind: Any, options: dict[str, Any]) -> Any:
 @click.option("--normalise/--no-normalise", default=True, help="Stretch each map to [0, 1].")
 @click.option("--matlab", is_flag=True, help="Follow Fan's MATLAB scripts, not PySODMetrics.")
 @click.option("--skip-empty", is_flag=True, help="Leave out images whose mask is empty.")
-@depth_near_option
 def evaluate(**options: Any) -> None:
     """Score saliency maps or checkpoints against masks of the same names."""
     from fastsod import evaluation
 
-    selection, outputs = (
-        _taken(kind, options) for kind in (evaluation.Selection, evaluation.Outputs)
-    )
+    selection, outputs = _selection_and_outputs("mask", options)
     tables = evaluation.evaluate(selection, per_image=outputs.need_each_image, **options)
     click.echo(evaluation.as_text(tables))
     outputs.write(tables)
@@ -129,9 +146,7 @@ def evaluate_depth(**options: Any) -> None:
     """Score depth maps or DMSF-Net checkpoints against depth of the same names."""
     from fastsod import evaluation
 
-    selection, outputs = (
-        _taken(kind, options) for kind in (evaluation.Selection, evaluation.Outputs)
-    )
+    selection, outputs = _selection_and_outputs("depth", options)
     tables = evaluation.evaluate_depth(selection, **options)
     click.echo(evaluation.as_text(tables))
     outputs.write(tables)

@@ -7,12 +7,13 @@ import click
 from fastsod.cli.common import (
     PATH,
     Command,
-    depth_near_option,
     device_option,
+    label_options,
     precision_option,
     split_option,
     weights_option,
 )
+from fastsod.host import fit_torch_to_quota
 
 
 @click.command(cls=Command)
@@ -28,9 +29,10 @@ from fastsod.cli.common import (
     default=["map"],
     help="What to write. Default: map. If repeated, each kind gets a subfolder.",
 )
+@click.option("--overwrite", is_flag=True, help="Replace edited results and other files too.")
 @weights_option
 @click.option("--depth", type=PATH, help="For wgi and dmra: a depth map, or a folder of them.")
-@depth_near_option
+@label_options("depth-near", "label-orientation")
 @split_option
 @device_option
 @precision_option
@@ -41,6 +43,7 @@ def predict(
     depth: Path | None,
     split: str,
     kinds: tuple[str, ...],
+    overwrite: bool,
     **options: str,
 ) -> None:
     """Write a saliency map for each image or video, or each in a folder or a dataset."""
@@ -49,5 +52,15 @@ def predict(
     from fastsod.inference.files import predict_files
 
     keep_freed_memory()
+    fit_torch_to_quota()
     predictor = Predictor(weights, **options)
-    predict_files(predictor, inputs, out, depth=depth, kinds=kinds, split=split, report=click.echo)
+    predict_files(
+        predictor,
+        inputs,
+        out,
+        depth=depth,
+        kinds=kinds,
+        split=split,
+        overwrite=overwrite,
+        report=click.echo,
+    )

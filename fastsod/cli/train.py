@@ -7,13 +7,14 @@ import click
 
 from fastsod.cli.common import (
     PATH,
-    POLARITY,
     Command,
     device_option,
     folder_options,
     given_options,
+    label_options,
     precision_option,
 )
+from fastsod.host import fit_torch_to_quota
 
 
 @click.command(cls=Command)
@@ -26,10 +27,16 @@ from fastsod.cli.common import (
 )
 @click.option("--out", type=PATH, required=True, metavar="RUN", help="A new folder for the run.")
 @click.option("--val", multiple=True, metavar="DIR", help="Scored as it trains. May be repeated.")
+@click.option(
+    "--val-share", type=float, metavar="SHARE", help="Hold out this share of --data to score on."
+)
+@click.option("--allow-overlap", is_flag=True, help="Let --val hold images that --data has too.")
 @click.option("--recipe", metavar="NAME|FILE", help="Settings; `fastsod recipe` lists ours.")
 @click.option("--set", "assignments", multiple=True, metavar="KEY=VALUE", help="Any other setting.")
 @click.option("--resume", is_flag=True, help="Continue the run in --out, or start it if new.")
-@click.option("--overwrite", is_flag=True, help="Replace the run in --out.")
+@click.option(
+    "--overwrite", is_flag=True, help="Replace the run in --out, once the new one has finished."
+)
 @click.option("--init", metavar="FILE|RUN", help="Fine-tune these weights, or `bundled`.")
 @click.option(
     "--model", metavar="NAME", help="dmsf-lite (default), dmsf, wgi-lite, wgi, dmra or an ablation."
@@ -57,12 +64,7 @@ from fastsod.cli.common import (
 @click.option("--val-every", type=int, metavar="STEPS", help="Default: about ten times a run.")
 @click.option("--save-every", type=int, metavar="STEPS", help="Beside every five minutes.")
 @click.option("--seed", type=int, help="Default: 0.")
-@click.option(
-    "--depth-near",
-    type=POLARITY,
-    multiple=True,
-    help="How near looks in depth maps: once for all, or once for each --data, then each --val.",
-)
+@label_options(each_source=True)
 @click.option(
     "--split",
     multiple=True,
@@ -85,4 +87,5 @@ def train(out: Path, assignments: tuple[str, ...], **options: Any) -> None:
 
     settings = checked(dict(map(parse_assignment, assignments))) | given_options(options)
     keep_freed_memory()
+    fit_torch_to_quota()
     training.train(out, report=click.echo, **settings)

@@ -1,6 +1,31 @@
 """Files to arrays, dataset discovery and inspection, batches and demo scenes.
 
-Only `augment`, `batches` and `store` import torch.
+Only `augment`, `batches`, `shrinking` and `store` import torch.
 """
 
-POLARITIES = ("auto", "bright", "dark")  # here, so that --help need not import NumPy
+from dataclasses import dataclass
+
+from fastsod.errors import InputError
+
+# These stand here so that --help need not import NumPy.
+POLARITIES = ("auto", "bright", "dark")
+MASK_ENCODINGS = ("auto", "levels", "classes")
+LABEL_ORIENTATIONS = ("auto", "shown", "stored")
+
+
+@dataclass(frozen=True)
+class LabelOptions:
+    """What the user says of a dataset's masks and depth maps. "auto" leaves it to the files."""
+
+    depth_near: str = "auto"
+    mask_encoding: str = "auto"
+    label_orientation: str = "auto"
+
+    def __post_init__(self) -> None:
+        for name, given, choices in (
+            ("depth polarity", self.depth_near, POLARITIES),
+            ("mask encoding", self.mask_encoding, MASK_ENCODINGS),
+            ("label orientation", self.label_orientation, LABEL_ORIENTATIONS),
+        ):
+            if given not in choices:
+                raise InputError(f"unknown {name} {given!r}; choose from {', '.join(choices)}")

@@ -6,6 +6,10 @@ from pathlib import Path
 import numpy as np
 from PIL import Image, ImageDraw
 
+from fastsod.data.decoding import read_stored
+from fastsod.errors import InputError
+from fastsod.files import replacing
+
 SIDE = 128
 SCENE_COUNTS = {"train": 512, "test": 64}
 FOLDERS = ("images", "depth", "masks")
@@ -55,13 +59,17 @@ def draw_scene(random: np.random.Generator) -> tuple[Image.Image, Image.Image, I
 
 
 def write_scenes(folder: Path, count: int, seed: int) -> None:
-    """Write a dataset of `count` scenes."""
+    """Write a dataset of `count` scenes. A file that is there is checked, and left alone."""
     random = np.random.default_rng(seed)
     for name in FOLDERS:
         (folder / name).mkdir(parents=True, exist_ok=True)
     for index in range(count):
         for name, picture in zip(FOLDERS, draw_scene(random), strict=True):
-            picture.save(folder / name / f"{index:04}.png", compress_level=1)
+            if not (path := folder / name / f"{index:04}.png").exists():
+                with replacing(path) as file:
+                    picture.save(file, "png", compress_level=1)
+            elif not np.array_equal(read_stored(path).values, np.asarray(picture)):
+                raise InputError(f"{path} is not the demo's own; move it, or choose another --out")
 
 
 def write_demo(folder: Path) -> None:

@@ -1,6 +1,5 @@
 """Finding datasets, and their folders of photos, masks and depth maps, from folder names."""
 
-import os
 import re
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
@@ -8,9 +7,16 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal, NamedTuple, TypeVar
 
-from fastsod.data.depth import DEPTH_SUFFIXES
-from fastsod.data.pairing import IMAGE_SUFFIXES, files_in, is_hidden, subfolders
-from fastsod.data.splits import LIST_SUFFIXES
+from fastsod.data.listing import (
+    DEPTH_SUFFIXES,
+    IMAGE_SUFFIXES,
+    broken_links,
+    files_in,
+    has_suffix,
+    holds_pictures,
+    subfolders,
+)
+from fastsod.data.splits import LIST_SUFFIXES, TABLE_SUFFIXES
 from fastsod.errors import InputError, name_some, noting, raise_problems
 
 Item = TypeVar("Item")
@@ -42,6 +48,20 @@ def _meaning(name: str, vocabulary: Mapping[str, set[str]]) -> str | None:
     return next((meaning for meaning, known in vocabulary.items() if words & known), None)
 
 
+def role_of(folder: Path) -> str | None:
+    return _meaning(folder.name, ROLE_WORDS)
+
+
+def role_by_files(folder: Path) -> str | None:
+    """For a folder whose name says nothing: the label that all its files are named as, a_Depth."""
+    with noting([]):
+        endings = {re.split("[_-]", file.stem)[-1] for file in files_in(folder, DEPTH_SUFFIXES)}
+        roles = {_meaning(ending, ROLE_WORDS) for ending in endings}
+        if roles in ({"mask"}, {"depth"}):
+            return roles.pop()
+    return None
+
+
 def _part(path: Path) -> str | None:
     return _meaning(re.sub("(?<=[a-z])(?=[A-Z])", " ", path.name), PART_WORDS)  # TestDataset
 
@@ -52,9 +72,28 @@ def is_generic(name: str) -> bool:
     return bool(words) and words <= set().union(*ROLE_WORDS.values(), *PART_WORDS.values())
 
 
-def _holds_pictures(folder: Path) -> bool:
-    names = (name for _, _, files in os.walk(folder) for name in files if not is_hidden(name))
-    return any(name.lower().endswith(DEPTH_SUFFIXES) for name in names)
+def lineage(folder: Path) -> list[str]:
+    """The names from `folder` up to the root. Links are not followed: the user named those."""
+    absolute = folder.resolve() if ".." in folder.parts else folder.absolute()
+    return list(reversed(absolute.parts))
+
+
+def dataset_name(folder: Path) -> str:
+    """That of the nearest folder, from this one up, which says more than "masks" or "test"."""
+    return next(name for name in lineage(folder) if not is_generic(name))
+
+
+def own_lists(folder: Path) -> dict[str, list[Path]]:
+    """By part, a dataset's lists such as train.txt or test_list.txt."""
+    lists: dict[str, list[Path]] = defaultdict(list)
+    for file in files_in(folder, LIST_SUFFIXES):
+        word = re.sub(r"[-_ ]?list$", "", file.stem.lower())
+        for part in (part for part, words in PART_WORDS.items() if word in words):
+            lists[part].append(file)
+    return {
+        part: [file for file in files if file.stem.lower() == part] or files
+        for part, files in lists.items()
+    }
 
 
 @dataclass(frozen=True)
@@ -65,13 +104,15 @@ class LayoutFinder:
     split: str = "auto"  # "all", or a list's path, or its name inside each dataset
     folder_names: Mapping[str, Sequence[str]] = field(default_factory=dict)  # by role
     sought: str | None = None  # the one role needed; a plain folder of its files is then a dataset
+    notes: list[str] = field(default_factory=list)  # on all that it finds and passes over
 
     def __call__(self, path: Path, problems: list[str]) -> list[Layout]:
         """`path` is a dataset, a folder of datasets, or a split list in or just below a dataset."""
         with noting(problems):
             if path.is_dir():
-                return self._with_sought(self._in_folder(path, problems, DEEPEST_NESTING), path)
-            if not (path.is_file() and path.suffix.lower() in LIST_SUFFIXES):
+                layouts = self._in_folder(path, problems, DEEPEST_NESTING, {path.resolve()})
+                return self._with_sought(layouts, path)
+            if not (path.is_file() and has_suffix(path, (*LIST_SUFFIXES, *TABLE_SUFFIXES))):
                 raise InputError(f"the dataset {path} is not a folder or a split list")
             for folder in path.absolute().parents[:DEEPEST_NESTING]:
                 if folders := self._role_folders(subfolders(folder)):
@@ -79,49 +120,52 @@ class LayoutFinder:
             raise InputError(f"{path} lies in no dataset; give the dataset, and --split the list")
         return []
 
-    def is_dataset(self, folder: Path) -> bool:
-        return bool(self._candidates(subfolders(folder)))
+    def _pass_over(self, reason: str, names: Sequence[object]) -> None:
+        if names and (note := f"Not used, {reason}: {name_some(names, 10)}") not in self.notes:
+            self.notes.append(note)
 
     def _with_sought(self, layouts: list[Layout], path: Path) -> list[Layout]:
         useful = [item for item in layouts if self.sought in (None, *item.folders)]
         if layouts and not useful:
             raise InputError(f"{path} has no {self.sought} folder")
+        others = [item.name for item in layouts if item not in useful]
+        self._pass_over(f"having no {self.sought} folder", others)
         return useful
-
-    def _role(self, folder: Path) -> tuple[str | None, bool]:
-        """The folder's role, and whether an option gave it."""
-        for role, names in self.folder_names.items():
-            if folder.name.casefold() in (Path(name).name.casefold() for name in names):
-                return role, True
-        return _meaning(folder.name, ROLE_WORDS), False
 
     def _candidates(self, children: Sequence[Path]) -> dict[str, list[Path]]:
         """The folders that could have each role; nothing if they make no dataset."""
         guessed: dict[str, list[Path]] = defaultdict(list)
         named: dict[str, list[Path]] = defaultdict(list)
         for child in children:
-            role, is_named = self._role(child)
-            if role is not None:
-                (named if is_named else guessed)[role].append(child)
+            for role, names in self.folder_names.items():
+                if child.name.casefold() in (Path(name).name.casefold() for name in names):
+                    named[role].append(child)
+                    break
+            else:
+                if (guess := role_of(child)) and not _is_dataset_itself(child):
+                    guessed[guess].append(child)
         found = {**guessed, **named}
+        for child in children if found.keys() == {"image"} else ():
+            if child not in found["image"] and (guess := role_by_files(child)):
+                found.setdefault(guess, []).append(child)
         return found if self.sought in found or ("image" in found and len(found) > 1) else {}
 
     def _role_folders(self, children: Sequence[Path]) -> dict[str, Path]:
         candidates = self._candidates(children)
         for role, (first, *others) in candidates.items():
             if others:
+                cure = (
+                    "give the one that you mean"
+                    if self.sought
+                    else f"name one with --{role}-folder"
+                )
                 raise InputError(
-                    f"{first} and {others[0]} both look like the {role} folder; "
-                    + (
-                        "give the one that you mean"
-                        if self.sought
-                        else f"name one with --{role}-folder"
-                    )
+                    f"{first} and {others[0]} both look like the {role} folder; {cure}"
                 )
         return {role: first for role, (first,) in candidates.items()}
 
     def _for_purpose(self, parts: Sequence[tuple[str | None, Item]], folder: Path) -> list[Item]:
-        if self.purpose is None:
+        if self.purpose is None or self.split == "all":
             return [item for _, item in parts]
         present = {part for part, _ in parts}
         wanted = [part for part in PARTS_BY_PREFERENCE[self.purpose] if part in present][:1]
@@ -132,6 +176,9 @@ class LayoutFinder:
                 f"{' or '.join(PARTS_BY_PREFERENCE[self.purpose])} part; give the one that you "
                 "mean, or pass --split all"
             )
+        others = [getattr(item, "name", item) for _, item in parts if item not in chosen]
+        use = "training" if self.purpose == "train" else "testing"
+        self._pass_over(f"being parts of {folder} that are not for {use}", others)
         return chosen
 
     def _split_up(self, name: str, folder: Path, folders: dict[str, Path]) -> list[Layout]:
@@ -140,48 +187,88 @@ class LayoutFinder:
         if self.split != "auto":
             lists = [inside if (inside := folder / self.split).is_file() else Path(self.split)]
         else:
-            found = [(file.stem.lower(), file) for file in files_in(folder, LIST_SUFFIXES)]
-            lists = self._for_purpose([item for item in found if item[0] in PART_WORDS], folder)
+            by_part = own_lists(folder)
+            for part, (first, *others) in by_part.items():
+                if others:
+                    raise InputError(f"{first} and {others[0]} are both {part} lists; --split one")
+            lists = self._for_purpose([(part, own[0]) for part, own in by_part.items()], folder)
+            unknown = [
+                file
+                for file in files_in(folder, (*LIST_SUFFIXES, *TABLE_SUFFIXES))
+                if re.search("train|val|test|fold|split", file.stem.lower())
+                and [file] not in by_part.values()
+            ]
+            self._pass_over("being lists that only --split applies", unknown)
         layouts = [Layout(f"{name} ({split.name})", folders, split) for split in lists]
         return layouts or [Layout(name, folders, None)]
 
-    def _in_folder(self, folder: Path, problems: list[str], nesting: int) -> list[Layout]:
-        children = subfolders(folder)
-        suffixes = DEPTH_SUFFIXES if self.sought == "depth" else IMAGE_SUFFIXES
-        if self.sought and (not children or files_in(folder, suffixes)):
-            split = None if self.split in ("auto", "all") else Path(self.split)
-            return [Layout(str(folder), {self.sought: folder}, split)]
+    def dataset_in(self, folder: Path, children: Sequence[Path]) -> list[Layout]:
+        """The parts of the dataset that some of a folder's `children` make; none if they do not."""
         candidates = self._candidates(children)
         photo_folders = candidates.get("image") or candidates.get(self.sought or "", [])
         parts = {_part(child) for child in photo_folders}
-        if None not in parts and len(parts) == len(photo_folders) > 1:  # train_images, test_images
-            return [
-                Layout(f"{folder} ({part})", self._part_folders(folder, children, part), None)
-                for part in self._for_purpose(
-                    [(part, part) for part in PART_WORDS if part in parts], folder
-                )
-            ]
-        if photo_folders:
-            return self._split_up(str(folder), folder, self._role_folders(children))
+        if None in parts or not len(parts) == len(photo_folders) > 1:
+            folders = self._role_folders(children)
+            return self._split_up(str(folder), folder, folders) if folders else []
+        layouts = []  # train_images beside test_images
+        for part in self._for_purpose(
+            [(part, part) for part in PART_WORDS if part in parts], folder
+        ):
+            if not (folders := self._role_folders([c for c in children if _part(c) == part])):
+                raise InputError(f"{folder} has no masks or depth for its {part} photos")
+            name = f"{folder} ({part})"
+            is_listed = self.split not in ("auto", "all")
+            layouts += (
+                self._split_up(name, folder, folders)
+                if is_listed
+                else [Layout(name, folders, None)]
+            )
+        return layouts
 
-        nested = [child for child in children if nesting and _holds_pictures(child)]
+    def _in_folder(
+        self, folder: Path, problems: list[str], nesting: int, visited: set[Path]
+    ) -> list[Layout]:
+        children = subfolders(folder)
+        problems += broken_links(folder)
+        own = files_in(folder, DEPTH_SUFFIXES if self.sought == "depth" else IMAGE_SUFFIXES)
+        # A dataset may have a teaser picture beside its folders.
+        if self.sought and (not children or own) and len(self._candidates(children)) < 2:
+            split = None if self.split in ("auto", "all") else Path(self.split)
+            return [Layout(str(folder), {self.sought: folder}, split)]
+        if children:
+            self._pass_over("lying outside the folders of photos and labels", own)
+        if layouts := self.dataset_in(folder, children):
+            used = {path for layout in layouts for path in layout.folders.values()}
+            others = [child for child in children if child not in used and holds_pictures(child)]
+            self._pass_over("lying beside the folders of photos and labels", others)
+            return layouts
+
+        nested = [child for child in children if nesting and holds_pictures(child)]
         if not (nested if self.sought else any(map(subfolders, nested))):
             names = name_some([child.name for child in children]) or "no folders"
             raise InputError(
                 f"{folder} must hold images/ with masks/, depth/ or both, but has {names}; "
                 "--image-folder, --mask-folder and --depth-folder take other names"
             )
-        layouts = []
-        parts_by_child = [(None if self.split == "all" else _part(c), c) for c in nested]
-        for child in self._for_purpose(parts_by_child, folder):
+        chosen = self._for_purpose([(_part(child), child) for child in nested], folder)
+        firsts = []
+        for child in sorted(chosen, key=Path.is_symlink):  # A folder comes before links to it.
+            if child.resolve() not in visited:
+                visited.add(child.resolve())
+                firsts.append(child)
+        self._pass_over(
+            "being links to folders already read", [c for c in chosen if c not in firsts]
+        )
+        for child in sorted(firsts):
             with noting(problems):
-                layouts += self._in_folder(child, problems, nesting - 1)
+                layouts += self._in_folder(child, problems, nesting - 1, visited)
         return layouts
 
-    def _part_folders(self, folder: Path, children: Sequence[Path], part: str) -> dict[str, Path]:
-        if folders := self._role_folders([child for child in children if _part(child) == part]):
-            return folders
-        raise InputError(f"{folder} has no masks or depth for its {part} photos")
+
+def _is_dataset_itself(folder: Path) -> bool:
+    """NYU-depth/, with photos and depth in folders of their own, is not a folder of depth maps."""
+    roles = {role_of(child) for child in subfolders(folder)} - {None}
+    return "image" in roles and len(roles) > 1 and not files_in(folder, DEPTH_SUFFIXES)
 
 
 def check_names_were_found(names: Mapping[str, Sequence[str]], layouts: Sequence[Layout]) -> None:

@@ -1,48 +1,16 @@
-"""Listing a folder's pictures, and matching them with another folder's by name."""
+"""Matching one folder's files with another's by name."""
 
-import os
 import re
 import unicodedata
 from collections import defaultdict
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from pathlib import Path, PurePath
 from typing import NamedTuple
 
-from fastsod.errors import InputError, name_some, raise_problems
-
-IMAGE_SUFFIXES = (
-    *(".png", ".jpg", ".jpeg", ".jfif", ".bmp", ".tif", ".tiff"),
-    *(".webp", ".avif", ".gif", ".ppm", ".pgm"),
-)
+from fastsod.errors import name_some, raise_problems
 
 _ROLE = "(?:image|img|rgb|depth|gt|mask|left|ori)"
 _ROLE_AFFIXES = re.compile(rf"^{_ROLE}[_-]|(?:[_-]{_ROLE})+$", re.IGNORECASE)
-
-
-def is_hidden(name: str) -> bool:
-    return name.startswith((".", "__MACOSX"))
-
-
-def subfolders(folder: Path) -> list[Path]:
-    with os.scandir(folder) as entries:
-        names = [entry.name for entry in entries if entry.is_dir() and not is_hidden(entry.name)]
-    return [folder / name for name in sorted(names)]
-
-
-def files_in(folder: Path, suffixes: Collection[str] = IMAGE_SUFFIXES) -> list[Path]:
-    """The folder's own files of those types, sorted, without system litter."""
-    if not folder.is_dir():
-        raise InputError(f"{folder} is not a folder")
-    with os.scandir(folder) as entries:
-        names = [entry.name for entry in entries if not (is_hidden(entry.name) or entry.is_dir())]
-    return [folder / name for name in sorted(names) if name.lower().endswith(tuple(suffixes))]
-
-
-def list_files(folder: Path, suffixes: Collection[str] = IMAGE_SUFFIXES) -> list[Path]:
-    """`files_in`, for a folder that must have some."""
-    if not (files := files_in(folder, suffixes)):
-        raise InputError(f"{folder} holds no {', '.join(suffixes)} file")
-    return files
 
 
 def stem(path: PurePath) -> str:

@@ -7,8 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, ImageDraw, ImageOps
 
-from fastsod.data import images
 from fastsod.data.dataset import Sample
+from fastsod.data.photos import read_srgb
 
 CELL = 160
 CAPTION_HEIGHT = 16
@@ -20,9 +20,9 @@ Strip = tuple[str, Sequence[NDArray[Any]]]  # a caption, and uint8 pictures or m
 
 def sample_strip(sample: Sample, *predicted: NDArray[Any]) -> Strip:
     """The photo, its mask and depth (near bright) if it has them, then anything `predicted`."""
-    pictures: list[NDArray[Any]] = [np.asarray(images.open_photo(sample.image, least_side=CELL))]
-    if sample.mask is not None:
-        pictures.append(images.read_mask(sample.mask))
+    pictures: list[NDArray[Any]] = [read_srgb(sample.image, least_side=CELL)]
+    if (mask := sample.read_mask()) is not None:
+        pictures.append(mask.salient)
     if (depth := sample.read_depth()) is not None:
         pictures.append(depth.nearness * depth.valid)
     return "/".join(sample.image.parts[-3:]), [*map(shrunk, pictures), *map(shrunk, predicted)]

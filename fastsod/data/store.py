@@ -6,9 +6,11 @@ from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
+from PIL import Image
 
-from fastsod.data import images, shrinking
+from fastsod.data import shrinking
 from fastsod.data.dataset import Sample
+from fastsod.data.photos import read_srgb
 from fastsod.errors import noting, raise_problems
 from fastsod.progress import progress
 from fastsod.threads import map_in_threads
@@ -22,10 +24,10 @@ class Decoded(NamedTuple):
 
 def decode(sample: Sample, side: int, resampling: str) -> Decoded:
     squeezed = partial(shrinking.squeezed, side=side, resampling=resampling)
-    photo = images.open_photo(sample.image, least_side=side)
+    photo = Image.fromarray(read_srgb(sample.image, least_side=side))
     pixels = np.frombuffer(bytearray(photo.tobytes("raw", "RGBX")), np.uint8)
     colour = pixels.reshape(photo.height, photo.width, 4)
-    mask = None if sample.mask is None else images.read_mask(sample.mask) * np.uint8(255)
+    mask = read.salient * np.uint8(255) if (read := sample.read_mask()) else None
     if mask is not None and mask.shape == colour.shape[:2]:
         colour[..., 3], mask = mask, None  # A fourth channel is resized for free.
     colour = squeezed(colour)
@@ -50,11 +52,6 @@ def _decode_all(samples: Sequence[Sample], side: int, resampling: str) -> list[D
     )
     raise_problems(sorted(set(problems)))
     return decoded
-
-
-def check_decoding(samples: Sequence[Sample]) -> None:
-    """Raise now for the files that would fail later, although their headers are sound."""
-    _decode_all(samples, side=8, resampling="bilinear")
 
 
 class Store:

@@ -1,24 +1,27 @@
 """Depth maps and DMSF-Net checkpoints against depth, and how their scores go with S."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from numpy.typing import NDArray
 
+from fastsod.data import holes
+from fastsod.data.dataset import check_headers
+from fastsod.data.decoding import Values
 from fastsod.data.depth import read_raw_depth
-from fastsod.data.layout import Layout
-from fastsod.data.pairing import find_partners, list_files
-from fastsod.errors import InputError, name_some
+from fastsod.data.listing import DEPTH_SUFFIXES, list_files
+from fastsod.data.masks import MaskReader
+from fastsod.data.pairing import find_partners
+from fastsod.errors import InputError, name_some, raise_problems
 from fastsod.evaluation import saliency
 from fastsod.evaluation.results import Table, check_subject
 from fastsod.evaluation.selection import Contest, Map, Maps, Selection, saved_maps
 from fastsod.evaluation.trees import find_maps
 from fastsod.metrics import DepthMetrics, DepthProtocol
 from fastsod.metrics.bootstrap import RESAMPLES
-from fastsod.metrics.scores import Values
 from fastsod.progress import progress
 from fastsod.threads import map_in_threads
 
@@ -29,23 +32,58 @@ RELATIVE_MAX = math.nextafter(1, 2)  # so that level 255 counts
 
 
 class _NetworkDepth:
-    def __init__(self, predictor: "Predictor", layout: Layout, truths: Sequence[Path]) -> None:
+    def __init__(self, predictor: "Predictor", contest: Contest, truths: Sequence[Path]) -> None:
         predictor.check_trained("depth")
-        photos = find_partners(truths, list_files(layout.folders["image"]), "photo")
+        photos = find_partners(truths, list_files(contest.layout.folders["image"]), "photo")
         self.predictor, self.photos = predictor, dict(zip(truths, photos, strict=True))
+        problems: list[str] = []
+        for truth, photo in self.photos.items():
+            check_headers(photo, [truth], contest.options.label_orientation, problems)
+        raise_problems(problems)
 
-    def __call__(self, truths: Sequence[Path]) -> Any:
+    def __call__(self, truths: Sequence[Path]) -> Iterator[Values]:
         return (self.predictor.estimate_depth(self.photos[truth]) for truth in truths)
 
 
-def _read(source: Map, units_per_metre: float) -> tuple[NDArray[Any], bool]:
+def _in_metres(raw: Values, units_per_metre: float) -> Values:
+    return raw if raw.dtype.kind == "f" else raw / units_per_metre
+
+
+def _read_estimate(source: Map, units_per_metre: float) -> tuple[Values, bool]:
     """Metres, or relative depth; and whether it is the latter."""
     if not isinstance(source, Path):
         return source, True
     raw = read_raw_depth(source)
+    return (raw / 255, True) if raw.dtype == np.uint8 else (_in_metres(raw, units_per_metre), False)
+
+
+def _read_truth(contest: Contest, path: Path, units_per_metre: float) -> tuple[Values, bool]:
+    """Distance, with 0 in its holes; and whether it is only relative."""
+    raw = contest.reading.raw_depth(path, contest.photos.get(path))
     if raw.dtype == np.uint8:
-        return raw / 255, True
-    return raw if raw.dtype.kind == "f" else raw / units_per_metre, False
+        return (
+            ~raw if contest.reading.polarity.near_in(raw, path) == "bright" else raw
+        ) / 255, True
+    return np.where(holes.measured(raw), _in_metres(raw, units_per_metre), 0), False
+
+
+def _settle_polarity(contest: Contest) -> None:
+    """The scores are ratios of distances, so they need to know which way the truth runs."""
+    folders = contest.layout.folders
+    if contest.options.depth_near == "auto":
+        depths = list_files(folders["depth"], DEPTH_SUFFIXES)
+        try:
+            decided = contest.reading.decide_polarity(depths, contest.photos, folders.get("mask"))
+            contest.reading = replace(contest.reading, polarity=decided)
+        except InputError:
+            if read_raw_depth(contest.truths[0]).dtype == np.uint8:
+                raise  # Any other truth is in units of length, however small its values.
+    polarity = contest.reading.polarity
+    if polarity.deep == "bright" and read_raw_depth(contest.truths[0]).dtype != np.uint8:
+        raise InputError(
+            f"near is bright in {folders['depth']}, so it holds disparity, but the scores need "
+            "distances; convert it, or pass --depth-near dark if it does hold distances"
+        )
 
 
 def _protocol(
@@ -53,8 +91,9 @@ def _protocol(
 ) -> tuple[DepthProtocol, bool]:
     """One for all of a dataset's methods, and whether its ground truth is relative."""
     first = contest.truths[:1]
-    sources = [*first, *(source for maps in contest.methods.values() for source in maps(first))]
-    is_relative, *others = (_read(source, 1)[1] for source in sources)
+    _, is_relative = _read_truth(contest, first[0], 1)
+    sources = [source for maps in contest.methods.values() for source in maps(first)]
+    others = [_read_estimate(source, 1)[1] for source in sources]
     if align == "auto":
         align = "scale-shift" if is_relative or any(others) else "none"
     if is_relative and limits.get("max_depth", math.inf) == math.inf:
@@ -63,14 +102,15 @@ def _protocol(
 
 
 def _score(contest: Contest, align: str, units: float, limits: Mapping[str, Any]) -> Table:
+    _settle_polarity(contest)
     protocol, is_relative = _protocol(contest, align, limits)
 
     def score(case: tuple[Any, ...]) -> list[Values]:
-        (truth, is_8_bit), rows = _read(case[0], units), []
+        (truth, is_8_bit), rows = _read_truth(contest, case[0], units), []
         if is_8_bit != is_relative:
             raise InputError(f"only one of {case[0]} and {contest.truths[0]} is an 8-bit map")
         for method, source in zip(contest.methods, case[1:], strict=True):
-            estimate, _ = _read(source, units)
+            estimate, _ = _read_estimate(source, units)
             try:
                 rows.append(protocol.score(estimate, truth))
             except InputError as error:
@@ -80,13 +120,15 @@ def _score(contest: Contest, align: str, units: float, limits: Mapping[str, Any]
     metrics = {method: DepthMetrics(protocol) for method in contest.methods}
     truths = contest.truths
     cases = zip(truths, *(maps(truths) for maps in contest.methods.values()), strict=True)
-    for rows in progress(map_in_threads(score, cases), f"Scoring {contest.dataset}", len(truths)):
+    for rows in progress(map_in_threads(score, cases), f"Scoring {contest.title}", len(truths)):
         for own, row in zip(metrics.values(), rows, strict=True):
             own.rows.append(row)
-    unit = "8-bit truth as stored, value / 255" if is_relative else "metres"
+    unit = "metres"
+    if is_relative:
+        unit = f"8-bit truth as distance in [0, 1], since {contest.reading.polarity.describe()}"
     facts = f"{unit}, from {protocol.min_depth:g} to {protocol.max_depth:g}"
     crop = ", NYU's crop" if protocol.nyu_crop else ""
-    table = Table(contest.dataset, metrics, f"alignment {protocol.align}; {facts}{crop}", contest)
+    table = Table(contest.title, metrics, f"alignment {protocol.align}; {facts}{crop}", contest)
     table.notes.append(f"Scored with {table.protocol}.")
     counted = next(iter(metrics.values())).counted()
     if blank := [truth.name for truth, counts in zip(truths, counted, strict=True) if not counts]:
@@ -109,12 +151,20 @@ def _saliency_methods(
         and "saliency" not in maps.predictor.model.untrained_outputs
     }
     if folders and "mask" not in contest.layout.folders:
-        raise InputError(f"--saliency needs --gt to be a dataset with masks: {contest.dataset}")
+        raise InputError(f"--saliency needs --gt to be a dataset with masks: {contest.title}")
     if not (folders or networks) or "mask" not in contest.layout.folders:
         return [], {}
-    masks = find_partners(contest.truths, list_files(contest.layout.folders["mask"]), "mask")
+    every_mask = list_files(contest.layout.folders["mask"])
+    masks = find_partners(contest.truths, every_mask, "mask")
+    reader = MaskReader.for_files(contest.options.mask_encoding, every_mask)
+    contest.reading = replace(contest.reading, masks=reader)
+    contest.photos |= {
+        mask: contest.photos[truth]
+        for mask, truth in zip(masks, contest.truths, strict=True)
+        if truth in contest.photos
+    }
     methods = {
-        name: saliency.network_maps(predictor, contest.layout, masks)
+        name: saliency.network_maps(predictor, contest, masks)
         for name, predictor in networks.items()
     }
     for name, folder in folders.items():
@@ -128,7 +178,9 @@ def _saliency_methods(
 
 
 def _correlate(table: Table, masks: Sequence[Path], methods: Mapping[str, Maps]) -> None:
-    scored, _ = saliency.score_maps(masks, methods, table.dataset, scores="s", per_image=True)
+    scored, _ = saliency.score_maps(
+        masks, table.contest.read_mask, methods, table.dataset, scores="s", per_image=True
+    )
     for method, metrics in scored.items():
         s, depth = metrics.per_image()["s"], table.metrics[method]
         table.extra_per_image[method] = {"s": s.tolist()}

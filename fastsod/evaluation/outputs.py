@@ -4,13 +4,12 @@ from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
-from fastsod.data.depth import DEPTH_SUFFIXES
-from fastsod.data.pairing import files_in
+from fastsod.data.listing import DEPTH_SUFFIXES, files_in, has_suffix
 from fastsod.errors import InputError
 from fastsod.evaluation import records
 from fastsod.evaluation.results import CURVE_AXES, Table
 from fastsod.evaluation.tables import as_latex, as_markdown
-from fastsod.files import write_text
+from fastsod.files import write_together
 
 FIGURE_FORMATS = ("pdf", "png")
 
@@ -50,7 +49,9 @@ class Outputs:
             taken.add(path.resolve())
             if path.exists() and path.is_dir() != (kind == "curves"):
                 raise InputError(f"{option} must be a {'folder' if kind == 'curves' else 'file'}")
-            if path.name.lower().endswith((*DEPTH_SUFFIXES, ".safetensors")):
+            if any(
+                has_suffix(at, (*DEPTH_SUFFIXES, ".safetensors")) for at in (path, path.resolve())
+            ):
                 raise InputError(f"{option} is named like an input; choose another name")
             if path.is_dir() and any(file.stem not in CURVE_AXES for file in files_in(path)):
                 raise InputError(f"{option} holds other pictures; choose a folder of its own")
@@ -59,16 +60,29 @@ class Outputs:
     def need_each_image(self) -> bool:
         return bool(self.per_image or self.html)
 
-    def write(self, tables: Sequence[Table]) -> None:
-        for kind, text_of in WRITERS.items():
-            if path := getattr(self, kind):
-                write_text(Path(path), text_of(tables))
-        if self.curves is None:
-            return
-        from fastsod.evaluation.figures import draw_curves
+    def check_spares(self, inputs: Sequence[Path]) -> None:
+        """Raise if a report would take the place of one of these files."""
+        read = {path.resolve() for path in inputs if path.exists()}
+        for kind, path in asdict(self).items():
+            target = path and Path(path, *["curves.csv"] * (kind == "curves"))
+            if target and target.resolve() in read:
+                raise InputError(
+                    f"--{kind.replace('_', '-')} {path} is an input; choose another name"
+                )
 
-        write_text(Path(self.curves, "curves.csv"), records.as_curves_csv(tables))
-        for kind in CURVE_AXES:
-            drawn = draw_curves([(table, kind) for table in tables], tables, FIGURE_FORMATS)
-            for suffix, content in zip(FIGURE_FORMATS, drawn, strict=True):
-                Path(self.curves, f"{kind}.{suffix}").write_bytes(content)
+    def write(self, tables: Sequence[Table]) -> None:
+        """All the reports or, if one cannot be written, none."""
+        contents = {
+            Path(path): text_of(tables).encode()
+            for kind, text_of in WRITERS.items()
+            if (path := getattr(self, kind))
+        }
+        if self.curves is not None:
+            from fastsod.evaluation.figures import draw_curves
+
+            contents[Path(self.curves, "curves.csv")] = records.as_curves_csv(tables).encode()
+            for kind in CURVE_AXES:
+                drawn = draw_curves([(table, kind) for table in tables], tables, FIGURE_FORMATS)
+                paths = (Path(self.curves, f"{kind}.{suffix}") for suffix in FIGURE_FORMATS)
+                contents |= zip(paths, drawn, strict=True)
+        write_together(contents)

@@ -3,6 +3,7 @@
 import base64
 import io
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -12,12 +13,12 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from fastsod import __version__
-from fastsod.data import images
-from fastsod.data.pairing import files_in, pair
+from fastsod.data.grey_maps import SaliencyReader
+from fastsod.data.photos import read_srgb
 from fastsod.data.sheet import CELL, shrunk
+from fastsod.errors import InputError
 from fastsod.evaluation.figures import draw_curves
 from fastsod.evaluation.results import CURVE_AXES, Table
-from fastsod.evaluation.saliency import read_map
 from fastsod.evaluation.tables import grid, notes, printable
 
 WORST_COUNT = 6
@@ -32,32 +33,34 @@ def _picture(values: NDArray[Any]) -> str:
     return _address(file.getvalue(), "jpeg")
 
 
-def _worst(table: Table, method: str, photos: dict[Path, Path]) -> Iterator[dict[str, Any]]:
+def _worst(table: Table, method: str) -> Iterator[dict[str, Any]]:
+    photos, read_saliency = table.contest.photos, SaliencyReader()
     s = table.metrics[method].per_image()["s"]
     indices = np.argsort(s, kind="stable")[: min(WORST_COUNT, table.count)]  # NaN comes last.
     masks = [table.contest.truths[index] for index in indices]
     for index, mask, source in zip(
         indices, masks, table.contest.methods[method](masks), strict=True
     ):
-        shown = {"mask": images.read_mask(mask), "map": read_map(source)}
+        shown = {
+            "mask": table.contest.read_mask(mask).salient,
+            "map": read_saliency(source) if isinstance(source, Path) else source,
+        }
         if mask in photos:
-            shown = {"photo": np.asarray(images.open_photo(photos[mask], CELL)), **shown}
+            with suppress(InputError):  # The scores did not need the photo.
+                shown = {"photo": read_srgb(photos[mask], CELL), **shown}
         pictures = {kind: _picture(values) for kind, values in shown.items()}
         yield {"name": printable(mask.name), "s": s[index], "pictures": pictures}
 
 
 def _section(table: Table, tables: Sequence[Table]) -> dict[str, Any]:
     (curves,) = draw_curves([(table, kind) for kind in CURVE_AXES], tables, ["svg"])
-    folder = table.contest.layout.folders.get("image")
-    offered = files_in(folder) if folder else []
-    photos = pair(table.contest.truths, offered, "photo").partners if offered else {}
     return {
         "name": printable(table.dataset),
         "rows": grid(table),
         "method_count": len(table.scores),
         "notes": notes(table),
         "curves": _address(curves, "svg+xml"),
-        "worst": [(printable(name), list(_worst(table, name, photos))) for name in table.metrics],
+        "worst": [(printable(name), list(_worst(table, name))) for name in table.metrics],
     }
 
 

@@ -14,7 +14,8 @@ from fastsod.score_rows import LEVELS
 
 def _scores(table: Table, method: str) -> dict[str, Any]:
     correlations = table.correlations.get(method, {})
-    return table.scores[method] | {f"r_{key}": value for key, value in correlations.items()}
+    seen = {"trained_on": table.trained_on[method]} if method in table.trained_on else {}
+    return table.scores[method] | {f"r_{key}": value for key, value in correlations.items()} | seen
 
 
 def as_json(tables: Sequence[Table]) -> str:

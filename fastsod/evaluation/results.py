@@ -7,6 +7,7 @@ from fastsod.errors import InputError, name_some
 from fastsod.evaluation.selection import Contest
 from fastsod.metrics.bootstrap import FEWEST_IMAGES, Lead, Metrics, leads
 
+TRAINED_ON_MARK = "†"
 CURVE_AXES = {
     "pr": ("recall", "precision"),
     "f": ("threshold", "f"),
@@ -28,9 +29,15 @@ class Table:
 
     def __post_init__(self) -> None:
         self.notes = list(self.contest.notes)
+        self.trained_on = self.contest.trained_on
         self.scores = {method: metrics.compute() for method, metrics in self.metrics.items()}
         self.columns = next(iter(self.metrics.values())).scores
         self.count = int(next(iter(self.scores.values()))["count"])
+        for method, seen in self.trained_on.items():
+            self.notes.append(
+                f"{TRAINED_ON_MARK} {method or 'This network'} was trained on {seen} of these "
+                "images, so its scores are too good."
+            )
 
     def is_best(self, method: str, key: str) -> bool:
         """Among several methods. Those that tie all are."""

@@ -1,37 +1,58 @@
 """Which files and checkpoints are scored against which ground truth."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
-from numpy.typing import NDArray
-
-from fastsod.data import splits
-from fastsod.data.dataset import LABELS, check_headers
-from fastsod.data.layout import Layout
-from fastsod.data.pairing import list_files, pair
-from fastsod.errors import InputError, raise_problems
-from fastsod.evaluation.trees import find_datasets, find_maps, labelled
+from fastsod.data import LabelOptions, splits
+from fastsod.data.dataset import LABELS, Reading
+from fastsod.data.decoding import Values
+from fastsod.data.layout import Layout, own_lists
+from fastsod.data.listing import files_in, list_files
+from fastsod.data.masks import Mask, MaskReader
+from fastsod.data.pairing import pair
+from fastsod.data.photo_hashes import hash_photo
+from fastsod.data.polarity import Polarity
+from fastsod.errors import InputError, name_some, raise_problems
+from fastsod.evaluation.sizes import check_sizes
+from fastsod.evaluation.trees import Truth, find_datasets, find_maps, labelled
 from fastsod.progress import progress
+from fastsod.threads import map_in_threads
 
 if TYPE_CHECKING:
     from fastsod.inference import Predictor
 
-Map = Path | NDArray[Any]
+Map = Path | Values
 Maps = Callable[[Sequence[Path]], Iterable[Map]]  # a method's maps for these files of ground truth
-NetworkMaps = Callable[["Predictor", Layout, Sequence[Path]], Maps]
 
 
 @dataclass
 class Contest:
     """One dataset, with every method that has maps for it."""
 
-    dataset: str = ""
+    title: str = ""
+    dataset: str = ""  # the name that folders of maps go by
     layout: Layout = field(default_factory=lambda: Layout("", {}, None))
+    options: LabelOptions = field(default_factory=LabelOptions)
+    reading: Reading = field(default_factory=Reading)
     truths: list[Path] = field(default_factory=list)
+    photos: dict[Path, Path] = field(default_factory=dict)  # by file of ground truth
     methods: dict[str, Maps] = field(default_factory=dict)
+    trained_on: dict[str, int] = field(default_factory=dict)  # by method, how many of the images
     notes: list[str] = field(default_factory=list)
+
+    def read_mask(self, path: Path) -> Mask:
+        return self.reading.mask(path, self.photos.get(path))
+
+    @cached_property
+    def photo_hashes(self) -> bytes:
+        photos = [self.photos[truth] for truth in self.truths if truth in self.photos]
+        return b"".join(progress(map_in_threads(hash_photo, photos), "Reading", len(photos)))
+
+
+NetworkMaps = Callable[["Predictor", Contest, Sequence[Path]], Maps]
 
 
 def saved_maps(files: Mapping[Path, Path]) -> Maps:
@@ -45,58 +66,83 @@ class Selection:
     gt: Sequence[str | Path]
     pred: Sequence[str | Path] = ()
     weights: Sequence[str | Path] = ()
-    split: str = "auto"
+    split: str | Sequence[str] = "auto"
     overlap: bool = False
     device: str = "auto"
     precision: str = "auto"
     depth_near: str = "auto"
+    mask_encoding: str = "auto"
+    label_orientation: str = "auto"
+
+    def _truths(self, role: str, notes: list[str]) -> list[Truth]:
+        lists = [self.split] if isinstance(self.split, str | Path) else self.split
+        return find_datasets(self.gt, role, list(dict.fromkeys(map(str, lists))), notes)
+
+    def input_files(self, role: str) -> list[Path]:
+        """Those that are not pictures: the split lists, the weights, and their runs' settings."""
+        files: list[Path] = []
+        for layout in (truth.layout for truth in self._truths(role, [])):
+            lists = own_lists(layout.folders[role].parent).values()
+            files += filter(None, [layout.split, *(file for own in lists for file in own)])
+        for _, path in map(labelled, self.weights):
+            files += [path, path / "config.json"]
+        return files
 
     def _predictors(self) -> list[tuple[str, "Predictor"]]:
         if not self.weights:
             return []
         from fastsod.inference import Predictor
 
-        options = (self.device, self.precision, self.depth_near)
         return [
-            (label or str(path), Predictor(path, *options))
+            (label or str(path), Predictor(path, self.device, self.precision))
             for label, path in map(labelled, self.weights)
         ]
 
-    def _folder_contest(
-        self, dataset: str, layout: Layout, role: str, folders: Mapping[str, Path]
-    ) -> Contest:
-        suffixes, problems, notes = LABELS[role][1], list[str](), []
-        everything = list_files(layout.folders[role], suffixes)
+    def _folder_contest(self, truth: Truth, role: str, folders: Mapping[str, Path]) -> Contest:
+        layout, suffixes, problems, notes = truth.layout, LABELS[role][1], list[str](), list[str]()
+        options = LabelOptions(self.depth_near, self.mask_encoding, self.label_orientation)
+        everything = list_files(layout.folders[role], suffixes, notes)
         truths = splits.select(everything, layout.split, problems)
+        if layout.split:
+            notes.append(f"{layout.split} names {len(truths)} of the {len(everything)} images.")
         pairings = {
-            method: pair(everything, list_files(folder, suffixes), "prediction")
+            method: pair(everything, list_files(folder, suffixes, notes), "prediction")
             for method, folder in folders.items()
         }
+        if spare := [file for pairing in pairings.values() for file in pairing.spare]:
+            notes.append(f"Not scored, having no ground truth: {name_some(spare, 3)}")
         if self.overlap:
             missing = set().union(*(pairing.missing for pairing in pairings.values()))
-            if not (shared := [truth for truth in truths if truth not in missing]):
-                raise InputError(f"no image of {dataset} has a map from every method")
+            if not (shared := [path for path in truths if path not in missing]):
+                raise InputError(f"no image of {truth.title} has a map from every method")
             if len(shared) < len(truths):
                 notes.append(f"Only {len(shared)} of {len(truths)} images have every method's map.")
             truths = shared
         for pairing in pairings.values():
             problems += dict.fromkeys(filter(None, map(pairing.problems.get, truths)))
         raise_problems(problems)
-        for truth in progress(truths, "Checking", len(truths)):
-            maps = (pairing.partners[truth] for pairing in pairings.values())
-            check_headers(truth, *maps, problems=problems)
-        raise_problems(problems)
-        methods = {method: saved_maps(pairing.partners) for method, pairing in pairings.items()}
-        return Contest(dataset, layout, truths, methods, notes)
+
+        photos: dict[Path, Path] = {}
+        if "image" in layout.folders and (offered := files_in(layout.folders["image"])):
+            photos, _, _, unlabelled = pair(everything, offered, "photo")
+            if unlabelled and not layout.split:
+                notes.append(f"Not scored, having no ground truth: {name_some(unlabelled, 3)}")
+        maps = {method: pairing.partners for method, pairing in pairings.items()}
+        notes += check_sizes(truths, maps, photos, self.label_orientation)
+        reading = Reading(MaskReader(), Polarity.given(self.depth_near), self.label_orientation)
+        if role == "mask":
+            reading = replace(reading, masks=MaskReader.for_files(self.mask_encoding, everything))
+        methods = {method: saved_maps(files) for method, files in maps.items()}
+        return Contest(*truth, options, reading, truths, photos, methods, notes=notes)
 
     def contests(self, role: str, network_maps: NetworkMaps) -> list[Contest]:
         """Find and check everything, before any scoring."""
         if not (self.pred or self.weights):
             raise InputError("give the maps to score as --pred, or a checkpoint as --weights")
-        layouts, notes = find_datasets(self.gt, role, self.split), list[str]()
-        folders: dict[str, dict[str, Path]] = {dataset: {} for dataset in layouts}
+        truths = self._truths(role, notes := list[str]())
+        folders: dict[str, dict[str, Path]] = {truth.dataset: {} for truth in truths}
         for argument in self.pred:
-            for method, dataset, folder in find_maps(argument, role, list(layouts), notes):
+            for method, dataset, folder in find_maps(argument, role, list(folders), notes):
                 if (first := folders[dataset].setdefault(method, folder)) != folder:
                     raise InputError(
                         f"{first} and {folder} are both called {method}; name them as NAME=DIR"
@@ -104,17 +150,24 @@ class Selection:
         predictors = self._predictors()
         every_method = dict.fromkeys(method for own in folders.values() for method in own)
         contests = []
-        for dataset, layout in layouts.items():
-            if not (folders[dataset] or predictors):
-                notes.append(f"No method has maps for {dataset}.")
+        for truth in truths:
+            if not (folders[truth.dataset] or predictors):
+                notes.append(f"No method has maps for {truth.title}.")
                 continue
-            contest = self._folder_contest(dataset, layout, role, folders[dataset])
+            contest = self._folder_contest(truth, role, folders[truth.dataset])
             for method, predictor in predictors:
                 if method in contest.methods:
                     raise InputError(f"two methods are called {method}; name them as NAME=PATH")
-                if "image" not in layout.folders:
-                    raise InputError(f"--weights needs --gt to be a dataset with photos: {dataset}")
-                contest.methods[method] = network_maps(predictor, layout, contest.truths)
+                if "image" not in truth.layout.folders:
+                    raise InputError(
+                        f"--weights needs --gt to be a dataset with photos: {truth.title}"
+                    )
+                contest.methods[method] = network_maps(predictor, contest, contest.truths)
+                provenance = predictor.model.provenance
+                if provenance.photo_hashes and (
+                    count := provenance.count_seen(contest.photo_hashes)
+                ):
+                    contest.trained_on[method] = count
             if absent := [method for method in every_method if method not in contest.methods]:
                 contest.notes.append(f"No maps from {', '.join(absent)}.")
             contests.append(contest)

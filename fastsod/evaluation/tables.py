@@ -5,13 +5,13 @@ import unicodedata
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from fastsod.evaluation.results import Table
+from fastsod.evaluation.results import TRAINED_ON_MARK, Table
 
 LATEX_ESCAPES = {
     **{character: f"\\{character}" for character in "#$%&_{}"},
     **{"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}"},
     **{"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}", "[": "{[}", "*": "{*}"},
-    **{"δ": r"$\delta$", "↑": r"$\uparrow$", "↓": r"$\downarrow$"},
+    **{"δ": r"$\delta$", "↑": r"$\uparrow$", "↓": r"$\downarrow$", "†": r"$^\dagger$"},
 }
 MOST_TERMINAL_COLUMNS = 11
 
@@ -38,7 +38,8 @@ def grid(table: Table, decimals: int = 4, arrows: bool = True) -> list[list[Cell
         cells = [
             Cell(f"{scores[key]:.{decimals}f}", table.is_best(method, key)) for key in table.columns
         ]
-        rows.append([Cell(printable(method)), Cell(str(table.count)), *cells])
+        mark = TRAINED_ON_MARK * (method in table.trained_on)
+        rows.append([Cell(printable(method) + mark), Cell(str(table.count)), *cells])
     if nearest := [rivals[0] for rivals in table.leads.values()]:
         for name, field in (("lead", "lead"), ("95% from", "low"), ("95% to", "high")):
             cells = [Cell(f"{getattr(lead, field):+.{decimals}f}") for lead in nearest]
@@ -75,8 +76,9 @@ def _aligned(rows: Sequence[Sequence[str]], has_names: bool) -> str:
     )
 
 
-def as_text(tables: Sequence[Table]) -> str:
-    is_one_pair = len(tables) == len(tables[0].scores) == 1
+def as_text(tables: Sequence[Table], titled: bool = False) -> str:
+    """One method's scores on one dataset go without their names, unless `titled`."""
+    is_one_pair = len(tables) == len(tables[0].scores) == 1 and not tables[0].trained_on
     blocks = []
     for table in tables:
         rows = [
@@ -86,7 +88,7 @@ def as_text(tables: Sequence[Table]) -> str:
             text = _aligned(list(zip(*rows, strict=True)), has_names=True)
         else:
             text = _aligned([row[is_one_pair:] for row in rows], has_names=not is_one_pair)
-        title = [] if is_one_pair else [printable(table.dataset)]
+        title = [] if is_one_pair and not titled else [printable(table.dataset)]
         blocks.append("\n".join([*title, text, *notes(table)]))
     return "\n\n".join(blocks)
 

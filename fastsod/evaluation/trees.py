@@ -4,11 +4,23 @@ import re
 import unicodedata
 from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 from fastsod.data.dataset import LABELS
-from fastsod.data.layout import DEEPEST_NESTING, Layout, LayoutFinder, is_generic
-from fastsod.data.pairing import files_in, subfolders
+from fastsod.data.layout import Layout, LayoutFinder, dataset_name, lineage
+from fastsod.data.listing import UNSUPPORTED_SUFFIXES, broken_links, files_in, subfolders
 from fastsod.errors import InputError, name_some, raise_problems
+
+# Benchmarks that circulate under more than one name.
+ALIASES = {"njud": "nju2k", "nju2000": "nju2k", "rgbd135": "des", "stere": "stereo"}
+
+
+class Truth(NamedTuple):
+    """The ground truth of one table."""
+
+    title: str
+    dataset: str  # the name that folders of maps go by
+    layout: Layout
 
 
 def labelled(argument: str | Path) -> tuple[str | None, Path]:
@@ -17,42 +29,89 @@ def labelled(argument: str | Path) -> tuple[str | None, Path]:
     return (name, Path(path)) if path and not Path(argument).exists() else (None, Path(argument))
 
 
-def _key(name: str) -> str:
+def _spelling(name: str) -> str:
     return re.sub(r"[-_ ]", "", unicodedata.normalize("NFC", name).casefold())
 
 
-def _lineage(folder: Path) -> list[str]:
-    """The names from `folder` up to the root."""
-    return [part for part in reversed(folder.absolute().parts) if part != ".."]
+def _key(name: str) -> str:
+    return ALIASES.get(_spelling(name), _spelling(name))
 
 
-def find_datasets(arguments: Sequence[str | Path], role: str, split: str) -> dict[str, Layout]:
-    """By name: that of the nearest folder which says more than "masks" or "test"."""
+def _lists_for(path: Path, splits: Sequence[str], paths: Sequence[Path]) -> list[str]:
+    """Of several lists, one that lies in some of the datasets is for those alone."""
+    owners = {
+        split: [at for at in paths if Path(split).resolve().is_relative_to(at.resolve())]
+        for split in splits
+        if len(splits) > 1 and Path(split).is_file()
+    }
+    return [split for split in splits if path in (owners.get(split) or paths)] or ["auto"]
+
+
+def _titled(found: Sequence[tuple[str, Layout]], lists_are_named: bool) -> list[Truth]:
+    """A table is called after its dataset, and after its list if it could be taken for another."""
+    truths: dict[str, Truth] = {}
+    for name, layout in found:
+        splits = {item.split for other, item in found if other == name}
+        title = name
+        if layout.split and (lists_are_named or len(splits) > 1):
+            is_clear = sum(bool(split and split.name == layout.split.name) for split in splits) == 1
+            title = f"{name} ({layout.split.name if is_clear else layout.split})"
+        namesakes = [
+            item.layout for item in truths.values() if _spelling(item.dataset) == _spelling(name)
+        ]
+        if other := next((item for item in namesakes if item.folders != layout.folders), None):
+            raise InputError(
+                f"{other.name} and {layout.name} are both called {name}; name them as --gt NAME=DIR"
+            )
+        truths[title] = Truth(title, name, layout)
+    return list(truths.values())
+
+
+def find_datasets(
+    arguments: Sequence[str | Path], role: str, splits: Sequence[str], notes: list[str]
+) -> list[Truth]:
     problems: list[str] = []
     found: list[tuple[str, Layout]] = []
-    for label, path in map(labelled, arguments):
-        layouts = LayoutFinder("val", split, sought=role)(path, problems)
-        if label and len(layouts) > 1:
-            raise InputError(f"{path} holds {len(layouts)} datasets, so it cannot be named {label}")
-        for layout in layouts:
-            names = _lineage(layout.folders[role])[len(layout.folders) > 1 :]
-            found.append((label or next(n for n in names if not is_generic(n)), layout))
+    given = [labelled(argument) for argument in arguments]
+    for label, path in given:
+        for split in _lists_for(path, splits, [path for _, path in given]):
+            layouts = LayoutFinder("val", split, sought=role, notes=notes)(path, problems)
+            if label and len(layouts) > 1:
+                raise InputError(
+                    f"{path} holds {len(layouts)} datasets, so it cannot be named {label}"
+                )
+            for layout in layouts:
+                folder = layout.folders[role]
+                name = dataset_name(folder.absolute().parent if len(layout.folders) > 1 else folder)
+                found.append((label or name, layout))
     raise_problems(problems)
-    firsts: dict[str, Layout] = {}
-    for name, layout in found:
-        if (first := firsts.setdefault(_key(name), layout)) != layout:
-            raise InputError(
-                f"{first.name} and {layout.name} are both called {name}; name them as --gt NAME=DIR"
-            )
-    return dict(found)
+    return _titled(found, lists_are_named=len(splits) > 1)
 
 
-def _folders_of_maps(folder: Path, role: str, nesting: int = DEEPEST_NESTING) -> Iterator[Path]:
-    if files_in(folder, LABELS[role][1]):
+def _folders_of_maps(
+    folder: Path, role: str, above: frozenset[Path], notes: list[str]
+) -> Iterator[Path]:
+    raise_problems(broken_links(folder))
+    if files_in(folder, (*LABELS[role][1], *UNSUPPORTED_SUFFIXES)):
         yield folder
-    elif nesting:
-        for child in subfolders(folder):
-            yield from _folders_of_maps(child, role, nesting - 1)
+        return
+    for child in subfolders(folder):
+        if child.resolve() in (lineal := above | {folder.resolve()}):
+            notes.append(f"Not used, being a link to a folder above it: {child}")
+        else:
+            yield from _folders_of_maps(child, role, lineal, notes)
+
+
+def _dataset_among(names: Sequence[str], datasets: Sequence[str]) -> str | None:
+    """The first that one of `names` stands for. Its own spelling comes before another's alias."""
+    matches = (
+        dataset
+        for name in names
+        for fold in (_spelling, _key)
+        for dataset in datasets
+        if fold(name) == fold(dataset)
+    )
+    return next(matches, None)
 
 
 def find_maps(
@@ -60,14 +119,13 @@ def find_maps(
 ) -> Iterator[tuple[str, str, Path]]:
     """Each method, dataset and folder in a tree of METHOD/DATASET or DATASET/METHOD."""
     label, root = labelled(argument)
-    if not (folders := list(_folders_of_maps(root, role))):
+    if not (folders := list(_folders_of_maps(root, role, frozenset(), notes))):
         raise InputError(f"{root} holds no maps")
-    by_key = {_key(name): name for name in datasets}
-    above = _lineage(root)
-    matches = {}
-    for folder in folders:
-        names = [*reversed(folder.relative_to(root).parts), *above[:2]]
-        matches[folder] = next((by_key[_key(name)] for name in names if _key(name) in by_key), None)
+    above = lineage(root)
+    matches = {
+        folder: _dataset_among([*reversed(folder.relative_to(root).parts), *above[:2]], datasets)
+        for folder in folders
+    }
     if not any(matches.values()):
         if len(datasets) > 1:
             raise InputError(f"no folder in {root} is named after one of {name_some(datasets)}")

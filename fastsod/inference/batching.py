@@ -70,7 +70,7 @@ def predict_samples(
     predictor: Predictor, samples: Sequence[Sample]
 ) -> Iterator[NDArray[np.float32]]:
     def prepare(sample: Sample) -> tuple[None, Prepared]:
-        return None, predictor.prepare(sample.image, sample.depth, sample.depth_reader)
+        return None, predictor.prepare(sample.image, sample.depth, sample.reading)
 
     for _, prediction in predict_in_batches(predictor, map_in_threads(prepare, samples)):
         yield prediction.saliency()

@@ -1,11 +1,12 @@
 """A network with its preprocessing as one ONNX file of standard operators."""
 
-import logging
+import json
 import tempfile
 import warnings
 from collections.abc import Callable
 from importlib.util import find_spec
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
@@ -13,12 +14,14 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from fastsod.backend import use_backend
+from fastsod.data import LabelOptions
 from fastsod.data.demo import draw_scene
 from fastsod.errors import FastsodError, InputError
 from fastsod.files import write_atomically
 from fastsod.inference.predictor import Predictor
 from fastsod.models import Network
 from fastsod.ops.fixed import fixed_weights
+from fastsod.progress import quiet_loggers
 
 OPSET = 18
 LARGEST_DIFFERENCE = 1e-3  # in saliency, from the same pixels
@@ -50,7 +53,7 @@ class Deployed(nn.Module):
         square = (self.model.config.image_size, self.model.resampling)
         down, across = _squeezing(height, *square), _squeezing(width, *square).T
         # Pillow rounds after each axis.
-        narrow = (image.permute(0, 3, 1, 2).float() @ across + 0.5).floor()
+        narrow = (image.float().permute(0, 3, 1, 2) @ across + 0.5).floor()
         inputs = [(down @ narrow + 0.5).floor() / 255]
         if depth is not None:
             inputs.append(down @ (depth[:, None] @ across))
@@ -71,9 +74,13 @@ def _scenes(model: Network, count: int, height: int, width: int) -> dict[str, Te
 def _trace(deployed: Deployed, path: Path) -> None:
     example = _scenes(deployed.model, 2, 90, 130)
     axes = {axis: torch.export.Dim(name) for axis, name in enumerate(("batch", "height", "width"))}
-    for name in ("torch.onnx", "onnxscript", "onnx_ir"):
-        logging.getLogger(name).setLevel(logging.ERROR)
-    with use_backend("reference"), fixed_weights({}), torch.no_grad(), warnings.catch_warnings():
+    with (
+        use_backend("reference"),
+        fixed_weights({}),
+        torch.no_grad(),
+        quiet_loggers("torch.onnx", "onnxscript", "onnx_ir"),
+        warnings.catch_warnings(),
+    ):
         warnings.simplefilter("ignore")  # They concern the exporter's own code.
         deployed(**example)  # The folded weights become constants of the graph.
         torch.onnx.export(
@@ -89,11 +96,36 @@ def _trace(deployed: Deployed, path: Path) -> None:
         )
 
 
+def _finish(path: Path, model: Network) -> None:
+    """Make a traced or quantised file fit to hand on."""
+    import onnx
+
+    proto = onnx.load(path)
+    graph = proto.graph
+    # The exporter notes each node's source file, with its path on this machine.
+    values = (*graph.input, *graph.output, *graph.value_info, *graph.initializer)
+    noted: list[Any] = [proto, graph, *graph.node, *values]
+    for item in noted:
+        item.ClearField("metadata_props")
+        item.ClearField("doc_string")
+    # TensorRT lets nothing but a cast read a uint8 input, not even Shape.
+    cast = next(node for node in graph.node if node.op_type == "Cast" and "image" in node.input)
+    others = [node for node in graph.node if node is not cast]
+    for node in others:
+        node.input[:] = [cast.output[0] if name == "image" else name for name in node.input]
+    graph.ClearField("node")
+    graph.node.extend([cast, *others])
+    record = json.dumps(model.provenance.as_json())
+    terms = "\n".join(model.provenance.terms) or "The weights state no terms."
+    onnx.helper.set_model_props(proto, {"terms": terms, "provenance": record})
+    onnx.save(proto, path)
+
+
 def _difference(deployed: Deployed, path: Path) -> float:
     """On other sizes than were traced."""
-    from onnxruntime import InferenceSession
+    from fastsod.inference.quantising import open_session
 
-    session, gaps = InferenceSession(path, providers=["CPUExecutionProvider"]), []
+    session, gaps = open_session(path), []
     side = deployed.model.config.image_size
     # At these ratios no pixel is a tie to round, which the two could settle differently.
     for shape in ((1, side, side), (3, side, 2 * side)):
@@ -112,7 +144,7 @@ def export(
     out: Path,
     calibration: Path | None = None,
     val: Path | None = None,
-    depth_near: str = "auto",
+    options: LabelOptions = LabelOptions(),  # noqa: B008
     report: Callable[[str], None] = print,
 ) -> None:
     """Write `out` once ONNX Runtime agrees with the network; in int8, given calibration photos."""
@@ -124,21 +156,25 @@ def export(
         raise InputError("--val measures what int8 costs, so it needs --int8")
     from fastsod.inference import quantising
 
-    predictor = Predictor(weights, "cpu", "fp32", depth_near)
+    predictor = Predictor(weights, "cpu", "fp32")
     predictor.check_trained("saliency")
     samples = [
-        quantising.samples_at(path, predictor) for path in (calibration, val or calibration) if path
+        quantising.samples_at(path, predictor.model.reads_depth, options)
+        for path in (calibration, val or calibration)
+        if path
     ]
     if val and samples[1][0].mask is None:
         raise InputError(f"--val {val} has no masks to score against")
     deployed = Deployed(predictor.model).eval()
     with tempfile.TemporaryDirectory() as folder:
         _trace(deployed, result := Path(folder, "fp32.onnx"))
+        _finish(result, predictor.model)
         if not (difference := _difference(deployed, result)) <= LARGEST_DIFFERENCE:
             raise FastsodError(f"ONNX Runtime differs from the network by {difference:.2g}")
         report(f"ONNX Runtime is within {difference:.1e} of the network.")
         if samples:
             quantising.quantise(result, small := Path(folder, "int8.onnx"), samples[0])
+            _finish(small, predictor.model)
             for name, path in (("fp32", result), ("int8", small)):
                 report(f"{name}: {quantising.measure(path, samples[1])}")
             result = small

@@ -1,30 +1,27 @@
 """Predicting for files, folders and videos. Reading, the network and writing all overlap."""
 
-import math
-import zlib
+import errno
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import Image, PngImagePlugin
 
-from fastsod.data import images
-from fastsod.data.dataset import check_headers
-from fastsod.errors import InputError, noting
-from fastsod.files import replacing
+from fastsod.errors import InputError
 from fastsod.inference.batching import (
     BATCH_SIZE,
     a_batch_a_core,
     predict_in_batches,
     suits_a_batch_a_core,
 )
-from fastsod.inference.jobs import SIGNATURE, Job, Planner, is_video
+from fastsod.inference.jobs import Job, Planner
 from fastsod.inference.predictor import Predictor, Prepared
 from fastsod.inference.renderings import NEED_THE_PHOTO, RENDERINGS, Prediction
-from fastsod.inference.video import VideoWriter, read_clip, read_frames
+from fastsod.inference.results import write_picture
+from fastsod.inference.video_reading import Frame, read_clip, read_frames
+from fastsod.inference.video_writing import VideoWriter
 from fastsod.progress import progress
 from fastsod.threads import map_in_threads
 
@@ -32,15 +29,7 @@ Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 PIXELS_IN_FLIGHT = 40_000_000  # at each stage
-
-
-def _write_picture(path: Path, pixels: NDArray[np.uint8]) -> None:
-    notes = PngImagePlugin.PngInfo()
-    notes.add_text(*SIGNATURE)
-    with replacing(path) as file:
-        Image.fromarray(pixels).save(
-            file, "png", pnginfo=notes, compress_level=1, compress_type=zlib.Z_RLE
-        )
+FAULTS_OF_THE_DISK = (errno.ENOSPC, errno.EDQUOT, errno.EROFS)  # which every input would meet
 
 
 class _Pipeline:
@@ -49,6 +38,22 @@ class _Pipeline:
         self.outputs = sorted({"depth" if kind == "depth" else "saliency" for kind in kinds})
         self.keeps_photo = not NEED_THE_PHOTO.isdisjoint(kinds)
         self.failures: list[str] = []
+
+    @contextmanager
+    def _attempt(self, job: Job) -> Iterator[None]:
+        """Note what goes wrong with one input, so that the others can be finished."""
+        try:
+            yield
+        except InputError as error:
+            self.failures.append(str(error))
+        except OSError as error:
+            if error.errno in FAULTS_OF_THE_DISK:
+                raise
+            self.failures.append(f"cannot write the result of {job.source.path} ({error})")
+        except (MemoryError, RuntimeError) as error:
+            if isinstance(error, RuntimeError) and "allocate" not in str(error):  # as torch says it
+                raise
+            self.failures.append(f"there is not enough memory for {job.source.path}")
 
     def _run(
         self,
@@ -70,50 +75,54 @@ class _Pipeline:
         predictions = predict_in_batches(self.predictor, prepared, self.outputs, most)
         return map_in_threads(finish, predictions, ahead=most, most_threads=most + 1)
 
-    def pictures(self, jobs: Sequence[Job], report: Callable[[str], None]) -> int:
+    def pictures(self, jobs: Sequence[Job]) -> int:
+        """Returns how many got all their results."""
+
         def prepare(job: Job) -> tuple[Job, Prepared] | None:
-            with noting(self.failures):
+            with self._attempt(job):
                 return job, self.predictor.prepare(
-                    job.source, job.depth, job.depth_reader, self.keeps_photo
+                    job.source.path, job.depth, job.reading, self.keeps_photo
                 )
             return None
 
-        def write(finished: tuple[Job, Prediction]) -> None:
-            for kind, path in finished[0].outputs.items():
-                _write_picture(path, RENDERINGS[kind](finished[1]))
+        def write(finished: tuple[Job, Prediction]) -> bool:
+            job, prediction = finished
+            with self._attempt(job):
+                for output in job.outputs:
+                    write_picture(
+                        output, RENDERINGS[output.kind](prediction), prediction.icc_profile
+                    )
+                return True
+            return False
 
-        most_pixels, warnings = 1, list[str]()
-        for job in progress(jobs, "Checking", len(jobs)):
-            with noting(warnings):
-                most_pixels = max(most_pixels, math.prod(images.read_size(job.source)))
-                if job.depth:
-                    check_headers(job.source, job.depth, problems=warnings)
-        for warning in warnings:
-            report(warning)
+        most_pixels = max((job.source.pixel_count for job in jobs), default=1)
         written = self._run(jobs, prepare, write, most_pixels, len(jobs))
-        return sum(1 for _ in progress(written, "Predicting", len(jobs)))
+        return sum(progress(written, "Predicting", len(jobs)))
 
-    def video(self, job: Job) -> None:
-        def prepare(frame: tuple[int, NDArray[np.uint8]]) -> tuple[int, Prepared]:
-            return frame[0], self.predictor.prepare(frame[1], keeps_photo=self.keeps_photo)
+    def video(self, job: Job) -> bool:
+        """Returns whether it got its results."""
 
-        def render(finished: tuple[int, Prediction]) -> tuple[int, list[NDArray[np.uint8]]]:
+        def prepare(frame: Frame) -> tuple[Frame, Prepared]:
+            return frame, self.predictor.prepare(frame.photo, keeps_photo=self.keeps_photo)
+
+        def render(finished: tuple[Frame, Prediction]) -> tuple[Frame, list[NDArray[np.uint8]]]:
             return finished[0], [RENDERINGS[kind](finished[1]) for kind in self.kinds]
 
-        clip = read_clip(job.source)
-        pixel_count = math.prod(clip.size) or 1
-        frames = self._run(
-            read_frames(job.source, clip), prepare, render, pixel_count, clip.frame_count
-        )
-        with ExitStack() as stack:
-            writers = [
-                stack.enter_context(VideoWriter(job.outputs[kind], clip)) for kind in self.kinds
-            ]
-            for time, pictures in progress(frames, job.source.name, clip.frame_count):
-                for writer, pixels in zip(writers, pictures, strict=True):
-                    writer.write(time, pixels)
-            for writer in writers:
-                writer.finish()
+        path = job.source.path
+        with self._attempt(job):
+            clip = read_clip(path)
+            frames = self._run(
+                read_frames(path, clip), prepare, render, job.source.pixel_count, clip.frame_count
+            )
+            with ExitStack() as stack:
+                writers = [stack.enter_context(VideoWriter(item, clip)) for item in job.outputs]
+                for frame, pictures in progress(frames, path.name, clip.frame_count):
+                    for writer, pixels in zip(writers, pictures, strict=True):
+                        writer.write(frame, pixels)
+                for writer in writers:
+                    writer.finish()
+            return True
+        return False
 
 
 def predict_files(
@@ -124,23 +133,20 @@ def predict_files(
     depth: Path | None = None,
     kinds: Sequence[str] = ("map",),
     split: str = "auto",
+    overwrite: bool = False,
     report: Callable[[str], None] = print,
 ) -> None:
     """Write each input's `kinds` of result. Unreadable ones raise after the rest are done."""
     pipeline = _Pipeline(predictor, list(dict.fromkeys(kinds)))
     for output in pipeline.outputs:
         predictor.check_trained(output)
-    planner = Planner(predictor, depth, out, pipeline.kinds, split)
+    planner = Planner(predictor, out, pipeline.kinds, depth, split, overwrite)
     jobs = planner.plan(inputs)
-    for note in planner.notes:
+    for note in planner.notes():
         report(note)
-    for folder in {path.parent for job in jobs for path in job.outputs.values()}:
-        folder.mkdir(parents=True, exist_ok=True)
-    done = pipeline.pictures([job for job in jobs if not is_video(job.source)], report)
-    for job in (job for job in jobs if is_video(job.source)):
-        with noting(pipeline.failures):
-            pipeline.video(job)
-            done += 1
-    report(f"Wrote results for {done} of {len(jobs)} inputs to {out}")
-    if pipeline.failures:
-        raise InputError("\n".join(sorted(pipeline.failures)))
+    out.mkdir(parents=True, exist_ok=True)
+    done = pipeline.pictures([job for job in jobs if not job.source.is_video])
+    done += sum(pipeline.video(job) for job in jobs if job.source.is_video)
+    report(f"Wrote results for {done} of {len(jobs) + len(planner.failures)} inputs to {out}")
+    if failures := [*planner.failures, *pipeline.failures]:
+        raise InputError("\n".join(sorted(failures)))

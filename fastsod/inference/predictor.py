@@ -1,5 +1,6 @@
 """From one picture to its saliency map."""
 
+import copy
 import os
 from collections.abc import Collection, Sequence
 from functools import partial
@@ -12,11 +13,18 @@ from numpy.typing import NDArray
 from PIL import Image
 from torch import Tensor
 
-from fastsod.data import images
-from fastsod.data.depth import DepthReader, check_polarity
+from fastsod.data import LabelOptions, decoding
+from fastsod.data.colour import to_srgb
+from fastsod.data.dataset import Reading
+from fastsod.data.decoding import UPRIGHT, Header, Size, turned
+from fastsod.data.depth import read_map_header, read_raw_depth
+from fastsod.data.listing import ARRAY_SUFFIXES, has_suffix
+from fastsod.data.orientation import label_turn
+from fastsod.data.photos import Photo, read_photo
+from fastsod.data.polarity import Polarity
 from fastsod.data.shrinking import squeezed
 from fastsod.device import Placement
-from fastsod.errors import InputError
+from fastsod.errors import FastsodError, InputError
 from fastsod.extensions import keep_freed_memory
 from fastsod.inference.graphs import Replayed
 from fastsod.inference.renderings import Prediction
@@ -33,8 +41,9 @@ class Prepared(NamedTuple):
 
     image: NDArray[np.uint8]  # (S, S, 3)
     depth: NDArray[np.float32] | None  # (S, S)
-    size: images.Size  # of the source
-    photo: NDArray[np.uint8] | None = None  # the source itself, if a result will show it
+    size: Size  # of the source
+    alpha: NDArray[np.uint8] | None  # the source's, if it has clear parts
+    photo: Photo | None  # the source itself, if a result will show it
 
 
 def _as_source(picture: Picture, name: str) -> Path | Image.Image | NDArray[Any]:
@@ -47,17 +56,37 @@ def _as_source(picture: Picture, name: str) -> Path | Image.Image | NDArray[Any]
     return picture
 
 
-def _read_photo(picture: Picture) -> NDArray[np.uint8]:
-    source = _as_source(picture, "image")
+def _orientation(source: Path | Image.Image | NDArray[Any] | Photo) -> int:
+    if isinstance(source, Path) and not has_suffix(source, ARRAY_SUFFIXES):
+        return read_map_header(source).orientation
+    return decoding.orientation_of(source) if isinstance(source, Image.Image) else UPRIGHT
+
+
+def _read_photo(source: Path | Image.Image | NDArray[Any] | Photo) -> Photo:
+    if isinstance(source, Photo):
+        return source
     if not isinstance(source, np.ndarray):
-        return images.read_photo(source)
+        return read_photo(source)
     is_picture = source.ndim >= 2 and source.shape[2:] in ((), (3,), (4,)) and source.size > 0
     if source.dtype != np.uint8 or not is_picture:
         raise InputError(
             "an image array must be uint8 of shape (H, W), (H, W, 3) or (H, W, 4), "
             f"not {source.dtype} of shape {source.shape}"
         )
-    return source if source.shape[2:] == (3,) else images.read_photo(Image.fromarray(source))
+    if source.shape[0] * source.shape[1] > decoding.MAX_PIXELS:
+        raise decoding.too_large("the image")
+    return Photo.of(source if source.ndim == 3 else np.dstack([source] * 3))
+
+
+def _own_copy(model: Network) -> Network:
+    # Pruning and weight normalisation leave results on their layers, which cannot be deep-copied.
+    derived = {
+        id(value): value.detach().clone()
+        for layer in model.modules()
+        for value in vars(layer).values()
+        if isinstance(value, Tensor) and not value.is_leaf
+    }
+    return copy.deepcopy(model, derived)
 
 
 def _probabilities(
@@ -73,12 +102,14 @@ class Predictor:
     """Runs a trained network on pictures of any size.
 
     Args:
-        weights: a weight file, a run folder of `fastsod train`, or a network. By default, the
-            bundled `dmsf-lite`, which is for research use only.
+        weights: a weight file, a run folder of `fastsod train`, or a network, which is copied. By
+            default, the bundled `dmsf-lite`, which is for research use only.
         device: "auto", "cpu", "cuda" or "cuda:N".
         precision: "auto", "fp32", "bf16" or "fp16".
-        depth_near: whether near is "bright" or "dark" in the depth maps. "auto" reads 16-bit and
-            float maps as distances, and refuses 8-bit ones, whose polarity one map cannot show.
+        depth_near: whether near is "bright" or "dark" in the depth maps. One map cannot show
+            that, so "auto" reads 16-bit maps and floats above 1 as distances, and refuses others.
+        label_orientation: for a photo that EXIF turns, whether its depth map lines up with it as
+            "shown" or as "stored". "auto" refuses where their sizes do not tell.
     """
 
     def __init__(
@@ -87,28 +118,46 @@ class Predictor:
         device: str | torch.device = "auto",
         precision: str = "auto",
         depth_near: str = "auto",
+        label_orientation: str = "auto",
     ) -> None:
-        check_polarity(depth_near)
-        self.depth_reader = DepthReader(depth_near, depth_near)
+        LabelOptions(depth_near, label_orientation=label_orientation)  # which checks them
+        self.reading = Reading(
+            polarity=Polarity.given(depth_near), label_orientation=label_orientation
+        )
         self.placement = Placement.choose(device, precision)
         model = (
-            weights
+            _own_copy(weights)
             if isinstance(weights, Network)
             else load_model(Path(BUNDLED_PATH if weights is None else weights))
         )
         self.model = model.to(self.placement.device).eval()
+        self._start()
+
+    def _start(self) -> None:
+        """Set up what belongs to this process: the packed weights, and any CUDA graphs."""
         self._memory: dict[Any, Any] = {}
         self.run = Replayed(partial(_probabilities, self.model, self.placement, self._memory))
         if self.placement.device.type == "cpu":
             keep_freed_memory(KEPT_BYTES)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: item for name, item in vars(self).items() if name not in ("_memory", "run")}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        self._start()
 
     def __call__(self, image: Picture, depth: Picture | None = None) -> NDArray[np.float32]:
         """The (H, W) saliency in [0, 1] of a path, a PIL image or a uint8 RGB array."""
         return self.predict([self.prepare(image, depth)])[0].saliency()
 
     def cut_out(self, image: Picture, depth: Picture | None = None) -> NDArray[np.uint8]:
-        """(H, W, 4) RGBA: the salient object, with its edges refined against the photo."""
-        return self.predict([self.prepare(image, depth, keeps_photo=True)])[0].cut_out()
+        """(H, W, 4) RGBA in sRGB: the salient object, with its edges refined against the photo."""
+        (prediction,) = self.predict([self.prepare(image, depth, keeps_photo=True)])
+        cut = prediction.cut_out()
+        if prediction.icc_profile is None:
+            return cut
+        return np.dstack([to_srgb(cut[..., :3], prediction.icc_profile), cut[..., 3]])
 
     def estimate_depth(self, image: Picture) -> NDArray[np.float32]:
         """DMSF-Net's (H, W) relative depth, stretched to [0, 1] with near high."""
@@ -134,23 +183,31 @@ class Predictor:
 
     def prepare(
         self,
-        image: Picture,
+        image: Picture | Photo,
         depth: Picture | None = None,
-        reader: DepthReader | None = None,
+        reading: Reading | None = None,
         keeps_photo: bool = False,
     ) -> Prepared:
         """Decode and resize one input for `predict`. Several threads may do this at once."""
         self.check_depth_given(depth is not None)
-        photo = _read_photo(image)
-        size = (photo.shape[0], photo.shape[1])
+        source = image if isinstance(image, Photo) else _as_source(image, "image")
+        photo = _read_photo(source)
         shrink = (self.model.config.image_size, self.model.resampling)
-        prepared = Prepared(squeezed(photo, *shrink), None, size, photo if keeps_photo else None)
+        small = to_srgb(squeezed(photo.flattened(), *shrink), photo.profile)
+        prepared = Prepared(small, None, photo.size, photo.alpha, photo if keeps_photo else None)
         if depth is None:
             return prepared
-        source = _as_source(depth, "depth")
-        nearness, valid = (reader or self.depth_reader)(source)
-        name = source if isinstance(source, Path) else "depth"
-        images.check_same_orientation(nearness.shape, name, size, "its photo")
+        reading, depth_source = reading or self.reading, _as_source(depth, "depth")
+        name = depth_source if isinstance(depth_source, Path) else "the depth map"
+        raw = read_raw_depth(depth_source)
+        turn = label_turn(
+            Header((raw.shape[0], raw.shape[1]), _orientation(depth_source)),
+            name,
+            Header(photo.size, _orientation(source)),
+            source if isinstance(source, Path) else "its photo",
+            reading.label_orientation,
+        )
+        nearness, valid = reading.polarity.scale(turned(raw, turn), name)
         if not valid.any():
             raise InputError(f"{name} has no valid pixel: all are 0 or not finite")
         return prepared._replace(depth=squeezed(nearness, *shrink))
@@ -166,10 +223,16 @@ class Predictor:
             if self.model.reads_depth:
                 inputs.append(self._stacked([item.depth for item in batch])[:, None])
             maps = self.run(*inputs).cpu()
+        if not maps.sum().isfinite():
+            raise FastsodError(
+                f"the network's result is not finite in {self.placement.precision}: its weights "
+                "have diverged, or need --precision fp32"
+            )
         return [
             Prediction(
                 dict(zip(("saliency", "depth"), maps[:, index], strict=False)),
                 item.size,
+                item.alpha,
                 item.photo,
             )
             for index, item in enumerate(batch)

@@ -1,6 +1,5 @@
 """An exported network in int8, calibrated on photos, with what that gains and costs."""
 
-import logging
 import time
 from collections.abc import Sequence
 from pathlib import Path
@@ -8,33 +7,41 @@ from statistics import median
 from typing import Any
 
 import onnx
-from onnxruntime import InferenceSession, quantization
+from onnxruntime import InferenceSession, SessionOptions, quantization
 
-from fastsod.data import images
+from fastsod.data import LabelOptions
 from fastsod.data.dataset import Sample, open_dataset
 from fastsod.data.layout import locate
+from fastsod.data.listing import evenly_spaced
+from fastsod.data.photos import read_srgb
 from fastsod.errors import InputError, raise_problems
-from fastsod.inference.predictor import Predictor
+from fastsod.host import usable_cores
 from fastsod.metrics import SaliencyMetrics
 from fastsod.metrics.inputs import resize_bilinear
-from fastsod.progress import progress
+from fastsod.progress import progress, quiet_loggers
 
 CALIBRATION_PHOTOS = 64
 # Thinner layers, depthwise ones among them, gain little speed and lose much accuracy.
 FEWEST_CHANNELS = 32
 
 
-def samples_at(path: Path, predictor: Predictor) -> list[Sample]:
-    layout, problems, reads_depth = locate(path, "image"), list[str](), predictor.model.reads_depth
+def open_session(path: Path) -> InferenceSession:
+    options = SessionOptions()
+    options.intra_op_num_threads = usable_cores()
+    return InferenceSession(path, options, providers=["CPUExecutionProvider"])
+
+
+def samples_at(path: Path, reads_depth: bool, options: LabelOptions) -> list[Sample]:
+    layout, problems = locate(path, "image"), list[str]()
     if reads_depth and "depth" not in layout.folders:
         raise InputError(f"these weights need depth maps, but {path} has none")
-    samples = open_dataset(layout, predictor.depth_reader.near, problems, reads_depth).samples
+    samples = open_dataset(layout, options, problems, reads_depth).samples
     raise_problems(problems)
     return samples
 
 
 def _feed(sample: Sample) -> dict[str, Any]:
-    photo = images.read_photo(sample.image)
+    photo = read_srgb(sample.image)
     feed: dict[str, Any] = {"image": photo[None]}
     if (depth := sample.read_depth()) is not None:
         nearness = resize_bilinear(depth.nearness, (photo.shape[0], photo.shape[1]))
@@ -44,7 +51,7 @@ def _feed(sample: Sample) -> dict[str, Any]:
 
 class _Calibration(quantization.CalibrationDataReader):  # type: ignore[misc]
     def __init__(self, samples: Sequence[Sample]) -> None:
-        chosen = samples[:: -(-len(samples) // CALIBRATION_PHOTOS)]
+        chosen = evenly_spaced(samples, CALIBRATION_PHOTOS)
         self.feeds = progress(map(_feed, chosen), "Calibrating", len(chosen))
 
     def get_next(self) -> dict[str, Any] | None:
@@ -59,8 +66,7 @@ def quantise(source: Path, target: Path, samples: Sequence[Sample]) -> None:
         for node in graph.node
         if node.op_type == "Conv" and min(shapes.get(node.input[1], [0])[:2]) >= FEWEST_CHANNELS
     ]
-    logging.disable(logging.WARNING)  # It advises, on the root logger, a step that is done.
-    try:
+    with quiet_loggers(""):  # It advises a step that is done.
         quantization.quantize_static(
             source,
             target,
@@ -73,20 +79,18 @@ def quantise(source: Path, target: Path, samples: Sequence[Sample]) -> None:
             reduce_range=True,  # or products would saturate on processors without VNNI
             activation_type=quantization.QuantType.QUInt8,
         )
-    finally:
-        logging.disable(logging.NOTSET)
 
 
 def measure(path: Path, samples: Sequence[Sample]) -> str:
-    session = InferenceSession(path, providers=["CPUExecutionProvider"])
+    session = open_session(path)
     metrics, seconds = SaliencyMetrics(scores="s"), []
     samples = samples if samples[0].mask else samples[:CALIBRATION_PHOTOS]
     for sample in progress(samples, "Measuring", len(samples)):
         feed, start = _feed(sample), time.perf_counter()
         (saliency,) = session.run(None, feed)
         seconds.append(time.perf_counter() - start)
-        if sample.mask is not None:
-            metrics.update(saliency[0].clip(0, 1), images.read_mask(sample.mask))
+        if mask := sample.read_mask():
+            metrics.update(saliency[0].clip(0, 1), mask.salient)
     s = f"S {metrics.compute()['s']:.4f}" if samples[0].mask else "S unknown without masks"
     size = path.stat().st_size / 1e6
     return f"{size:.1f} MB, {1000 * median(seconds):.1f} ms an image, {s}, on {len(samples)} images"

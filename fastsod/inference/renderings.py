@@ -9,8 +9,10 @@ from numpy.typing import NDArray
 from PIL import Image
 from torch import Tensor
 
-from fastsod.data.images import Size
+from fastsod.data.decoding import Size
+from fastsod.data.photos import Photo
 from fastsod.inference.matting import refine_edges
+from fastsod.inference.transparency import is_cut_out
 from fastsod.ops.resampling import resize
 from fastsod.pixels import MASK_THRESHOLD, quantise
 
@@ -21,16 +23,38 @@ class Prediction:
     """One picture's maps at the network's size. They are enlarged only when asked for."""
 
     def __init__(
-        self, maps: dict[str, Tensor], size: Size, photo: NDArray[np.uint8] | None
+        self,
+        maps: dict[str, Tensor],
+        size: Size,
+        alpha: NDArray[np.uint8] | None,
+        photo: Photo | None,
     ) -> None:
-        self._maps, self._size, self._photo = maps, size, photo
+        self._maps, self._size, self._alpha, self._photo = maps, size, alpha, photo
+
+    @property
+    def icc_profile(self) -> bytes | None:
+        """That of the colours in `cut_out` and `overlay`, which are the photo's own."""
+        profile = self._photo and self._photo.profile
+        return profile if isinstance(profile, bytes) else None
 
     def _enlarged(self, name: str) -> Tensor:
         return resize(self._maps[name][None], self._size)[0, 0]
 
+    @cached_property
+    def _object_alpha(self) -> NDArray[np.uint8] | None:
+        """The photo's own alpha, if it is a cut-out already."""
+        if self._alpha is None or not is_cut_out(self._alpha, self._maps["saliency"][0].numpy()):
+            return None
+        return self._alpha
+
     def saliency(self) -> NDArray[np.float32]:
+        if self._object_alpha is not None:
+            return self._object_alpha / np.float32(255)
         with torch.inference_mode():
-            return self._enlarged("saliency").clamp_(0, 1).numpy()
+            saliency = self._enlarged("saliency").clamp_(0, 1).numpy()
+        if self._alpha is not None:  # What is clear is not salient.
+            np.minimum(saliency, self._alpha / np.float32(255), out=saliency)
+        return saliency
 
     def depth(self) -> NDArray[np.float32]:
         """Stretched to [0, 1], with near high."""
@@ -45,17 +69,22 @@ class Prediction:
 
     def cut_out(self) -> NDArray[np.uint8]:
         assert self._photo is not None
-        alpha = refine_edges(self._photo, self._maps["saliency"][0].numpy())
-        cut, clear = Image.fromarray(self._photo), Image.fromarray(alpha == 0)
+        if (alpha := self._object_alpha) is None:
+            alpha = refine_edges(self._photo.flattened(), self._maps["saliency"][0].numpy())
+        if self._alpha is not None:
+            alpha = np.minimum(alpha, self._alpha)
+        cut, clear = Image.fromarray(self._photo.pixels), Image.fromarray(alpha == 0)
         cut.paste(0, mask=clear)  # so that the background is gone, and not merely hidden
         cut.putalpha(Image.fromarray(alpha))
         return np.asarray(cut)
 
     def overlay(self) -> NDArray[np.uint8]:
         assert self._photo is not None
-        tinted = Image.fromarray(self._photo)
+        tinted = Image.fromarray(self._photo.pixels)
         strength = Image.fromarray(self.levels).point(lambda level: TINT_STRENGTH * level)
         tinted.paste(TINT, mask=strength)
+        if self._alpha is not None:
+            tinted.putalpha(Image.fromarray(self._alpha))
         return np.asarray(tinted)
 
 

@@ -1,18 +1,22 @@
 """Scores averaged over a dataset."""
 
 import copy
-from collections.abc import Iterable, Mapping
-from typing import Any
+import threading
+from collections.abc import Callable, Iterable, Mapping
+from functools import wraps
+from typing import Any, TypeVar, cast
 
 import numpy as np
 from numpy.typing import NDArray
 
 from fastsod.backend import current_backend
 from fastsod.errors import InputError
+from fastsod.host import usable_cores
 from fastsod.metrics.inputs import pair_up, prepare
 from fastsod.metrics.scores import SCORES, Values, choose_scores
 from fastsod.score_rows import COLUMNS, CURVES, LEVELS, SCALARS, Protocol, score_arrays
-from fastsod.threads import usable_cores
+
+Method = TypeVar("Method", bound=Callable[..., object])
 
 ILLEGAL_VALUES = (
     "a float pred must lie in [0, 1] (apply a sigmoid to logits), and nothing may be NaN"
@@ -26,8 +30,17 @@ def _on_host(values: Any) -> Any:
     return values.numpy(force=True) if hasattr(values, "numpy") else values
 
 
+def _locked(method: Method) -> Method:
+    @wraps(method)
+    def call(metrics: "SaliencyMetrics", *arguments: object, **options: object) -> object:
+        with metrics._lock:
+            return method(metrics, *arguments, **options)
+
+    return cast(Method, call)
+
+
 class SaliencyMetrics:
-    """Averages saliency scores over images. `update` never waits for a GPU.
+    """Averages saliency scores over images. `update` never waits for a GPU; threads may share it.
 
     Args:
         weighted_f: False leaves that score out. It costs more than all the others together.
@@ -54,8 +67,10 @@ class SaliencyMetrics:
         self.skip_empty = skip_empty
         needed = (column for score in self.scores.values() for column in score.columns)
         self._kept_columns = sorted({"s", "one", *needed}) if per_image else []
+        self._lock = threading.RLock()
         self.reset()
 
+    @_locked
     def reset(self) -> None:
         self._count = 0
         # By device, where the images were: the sum of their rows, and whether all were legal.
@@ -67,8 +82,8 @@ class SaliencyMetrics:
 
         Args:
             pred: uint8, or float in [0, 1]. It is resized to its mask if they differ.
-            mask: boolean; float, salient above 0.5; or integer, salient above 128, or at 1 if that
-                is its largest value.
+            mask: boolean; float, salient above 0.5; or integer, salient above 128, or at 1 to 20
+                if it holds only such class numbers, 0, and 255 for void.
         """
         self.add(self.score(pred, mask))
 
@@ -90,6 +105,7 @@ class SaliencyMetrics:
             scored.append((device, self._rows(device, levels, truths), legalities))
         return scored
 
+    @_locked
     def add(self, scored: list[tuple[str, Any, Any]]) -> None:
         """The other half."""
         for device, rows, legalities in scored:
@@ -126,15 +142,22 @@ class SaliencyMetrics:
         for setting in ("protocol", "skip_empty", "_kept_columns"):
             if getattr(other, setting) != getattr(self, setting):
                 raise InputError("cannot merge metrics that were made with different options")
-        for device, (total, is_legal) in list(other._totals.items()):
-            self._add_total(device, total, is_legal)
-        self._count += other._count
-        self._kept += other._kept
+        with other._lock:  # One at a time, or two that merge each other could wait for ever.
+            totals, count, kept = dict(other._totals), other._count, list(other._kept)
+        with self._lock:
+            for device, (total, is_legal) in totals.items():
+                self._add_total(device, total, is_legal)
+            self._count += count
+            self._kept += kept
 
+    @_locked
     def __getstate__(self) -> dict[str, Any]:
         """On the host, so that a process without this one's GPU can take it."""
         kept = [{name: _on_host(item) for name, item in batch.items()} for batch in self._kept]
-        return self.__dict__ | {"_totals": {"cpu": self._total_row()}, "_kept": kept}
+        return self.__dict__ | {"_totals": {"cpu": self._total_row()}, "_kept": kept, "_lock": None}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        self.__dict__.update(state, _lock=threading.RLock())
 
     def across_processes(self) -> "SaliencyMetrics":
         """The images of all processes of torch's default group, each of which must call this."""
@@ -152,6 +175,7 @@ class SaliencyMetrics:
         row = sum((_on_host(total) for total, _ in self._totals.values()), np.zeros(COLUMNS))
         return row, all(is_legal for _, is_legal in self._totals.values())
 
+    @_locked
     def _checked_total(self) -> Values:
         row, is_legal = self._total_row()
         if not is_legal:
@@ -173,6 +197,7 @@ class SaliencyMetrics:
         }
 
     @property
+    @_locked
     def empty_masks(self) -> int:
         """How many masks had no foreground. Unless they are skipped, they score F = 0."""
         total = self._checked_total()
@@ -183,11 +208,13 @@ class SaliencyMetrics:
         means = self._means()
         return {name: means[name] for name in CURVES}
 
+    @_locked
     def compute(self) -> dict[str, float]:
         """The scores and the image count. Max and mean are taken over the averaged curve."""
         scores = {name: float(value) for name, value in self._evaluate(self._means()).items()}
         return scores | {"count": round(float(self._checked_total()[PLACES["one"]]))}
 
+    @_locked
     def _columns(self) -> dict[str, Values]:
         self._checked_total()
         if not self._kept_columns:
@@ -204,6 +231,7 @@ class SaliencyMetrics:
         """Which images count, in the order that they came."""
         return self._columns()["one"] > 0
 
+    @_locked
     def per_image(self) -> dict[str, Values]:
         """Each image's S and scores as if it were alone; NaN if it was skipped."""
         scores = {"s": self._columns()["s"]} | self._evaluate(self._columns())

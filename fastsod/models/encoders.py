@@ -1,8 +1,8 @@
 """Encoders: five feature maps from an image, finest first."""
 
-import logging
 from collections.abc import Sequence
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 import torch
@@ -10,8 +10,10 @@ from torch import Tensor, nn
 
 from fastsod.errors import InputError
 from fastsod.ops.resampling import resize
+from fastsod.progress import quiet_loggers
 
 LEVELS = 5
+ONEDNN_CHANNEL_BLOCK = 16
 IMAGENET_MEAN = (0.485, 0.456, 0.406)
 IMAGENET_DEVIATION = (0.229, 0.224, 0.225)
 
@@ -44,13 +46,32 @@ def create_with_timm(name: str, pretrained: bool, **options: Any) -> Any:
     if not timm.is_model(name):
         raise InputError(f"timm has no backbone {name!r}; see timm.list_models()")
     # It would warn that the classifier's weights go unused.
-    logging.getLogger("timm.models._builder").setLevel(logging.ERROR)
     try:
-        return timm.create_model(name, pretrained=pretrained, **options)
+        with quiet_loggers("timm.models._builder"):
+            return timm.create_model(name, pretrained=pretrained, **options)
     except Exception as error:  # timm and the hub share no base class for theirs.
         cure = "choose another --backbone" + (", or pass --no-pretrained" if pretrained else "")
         cause = str(error).strip().partition("\n")[0]
         raise InputError(f"cannot load the backbone {name!r} ({cause}); {cure}") from error
+
+
+def _subsample(stride: Sequence[int], _: nn.Module, inputs: tuple[Tensor]) -> Tensor:
+    return inputs[0][..., :: stride[0], :: stride[1]]
+
+
+def _subsample_before_pointwise(body: nn.Module) -> None:
+    """Make each narrow, strided 1×1 convolution drop its pixels first, which gives the same result.
+
+    For such a layer in channels-last, oneDNN's weight gradient writes past its workspace:
+    github.com/uxlfoundation/oneDNN/issues/6035.
+    """
+    for layer in body.modules():
+        if not (isinstance(layer, nn.Conv2d) and layer.kernel_size == (1, 1)):
+            continue
+        is_narrow = layer.in_channels // layer.groups % ONEDNN_CHANNEL_BLOCK != 0
+        if is_narrow and layer.stride != (1, 1) and layer.padding == (0, 0):
+            layer.register_forward_pre_hook(partial(_subsample, layer.stride))
+            layer.stride = (1, 1)
 
 
 class TimmEncoder(Encoder):
@@ -62,6 +83,7 @@ class TimmEncoder(Encoder):
         self.body = create_with_timm(
             name, pretrained, features_only=True, out_indices=tuple(range(LEVELS))
         )
+        _subsample_before_pointwise(self.body)
         self.widths = self.body.feature_info.channels()
         self.strides = self.body.feature_info.reduction()
         if len(self.strides) != LEVELS or self.strides[0] == self.strides[-1]:

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from fastsod.models.encoders import Encoder
+from fastsod.models.provenance import Provenance
 
 
 @dataclass(frozen=True)
@@ -56,6 +57,7 @@ class Network(nn.Module):
         super().__init__()
         self.config = config
         self.untrained_outputs: set[str] = set()  # fields of `Outputs` that a run had no labels for
+        self.provenance = Provenance()
 
     @property
     def reads_depth(self) -> bool:

@@ -71,7 +71,10 @@ def at_size(config: ModelConfig, image_size: int) -> ModelConfig:
 
 
 def build_model(config: ModelConfig, pretrained_backbone: bool) -> Network:
-    return (DMRA if config.reads_depth else DMSFNet)(config, pretrained_backbone)
+    model = (DMRA if config.reads_depth else DMSFNet)(config, pretrained_backbone)
+    if pretrained_backbone:
+        model.provenance = model.provenance.extended(parents=[f"timm:{config.backbone}"])
+    return model
 
 
 def create_model(

@@ -15,11 +15,12 @@ from fastsod.ops.registration import register
 from fastsod.tensors import as_dtype
 
 
-def nonlocal_attention(q: Tensor, k: Tensor, v: Tensor, scale: float = 1.0) -> Tensor:
+def nonlocal_attention(q: Tensor, k: Tensor, v: Tensor, scale: float | Tensor = 1.0) -> Tensor:
     """softmax(scale · q kᵀ) v with one head: (B, N, Dk), (B, M, Dk), (B, M, Dv) -> (B, N, Dv).
 
     Logits accumulate in fp32 whatever the inputs' dtype. Under autocast, inputs are cast as for a
-    matrix product.
+    matrix product. A `scale` that needs a gradient gets it from the reference, whose memory is
+    quadratic; to keep the kernel, multiply `q` by it instead.
     """
     q, k, v = autocast(q, k, v)
     check_tensor("q", q, ("B", "N", "Dk"))
@@ -28,7 +29,13 @@ def nonlocal_attention(q: Tensor, k: Tensor, v: Tensor, scale: float = 1.0) -> T
     if k.shape[1] == 0:
         raise InputError("k must hold at least one key")
     backend = choose_backend("attention", q)
-    if backend == "reference" or q.numel() == 0 or v.numel() == 0:
+    if isinstance(scale, Tensor):
+        if scale.numel() != 1:
+            raise InputError(f"scale must be one number, not of shape {tuple(scale.shape)}")
+        scale = scale.reshape(())
+        backend = "reference" if scale.requires_grad else backend
+    # A single key has all the weight, and q and k then have gradients of exactly zero.
+    if backend == "reference" or q.numel() == 0 or v.numel() == 0 or k.shape[1] == 1:
         return attention_reference.nonlocal_attention(q, k, v, scale)
     for_backward = torch.is_grad_enabled() and (
         q.requires_grad or k.requires_grad or v.requires_grad

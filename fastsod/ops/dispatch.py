@@ -10,7 +10,7 @@ from torch import Tensor
 from fastsod.backend import current_backend
 from fastsod.errors import KernelUnavailableError
 from fastsod.extensions import cpu_extension, cuda_extension, triton_kernels
-from fastsod.ops.registration import constant_when_compiled
+from fastsod.ops.registration import constant_when_compiled, in_forward_mode
 
 OLDEST_GPU = (8, 0)
 TRITON_OPS = ("wgi", "attention")
@@ -42,8 +42,11 @@ def _has_kernel(op: str, device: torch.device) -> bool:
 
 
 def choose_backend(op: str, tensor: Tensor) -> str:
-    """The backend for a call of `op` on `tensor`. Only the reference computes in float64."""
-    if current_backend() == "reference" or tensor.dtype == torch.float64:
+    """The backend for a call of `op` on `tensor`.
+
+    Only the reference computes in float64, and has forward-mode derivatives.
+    """
+    if current_backend() == "reference" or tensor.dtype == torch.float64 or in_forward_mode():
         return "reference"
     return current_backend() if _has_kernel(op, tensor.device) else "reference"
 

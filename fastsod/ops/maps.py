@@ -6,6 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from fastsod.backend import current_backend
+from fastsod.ops.registration import in_forward_mode
 from fastsod.tensors import as_dtype
 
 _TYPES = (torch.float32, torch.bfloat16)
@@ -41,6 +42,7 @@ def runs_kernel(features: Tensor) -> bool:
         and features.ndim == 4
         and features.numel() > 0
         and current_backend() != "reference"
+        and not in_forward_mode()
         and not (torch.is_autocast_enabled("cpu") and torch.get_autocast_dtype("cpu") not in _TYPES)
         and (torch.compiler.is_compiling() or not torch._C._is_torch_function_mode_enabled())
     )

@@ -5,6 +5,7 @@ from typing import Any, TypeVar
 
 import torch
 from torch import Tensor
+from torch.autograd import forward_ad
 
 Function = Callable[..., Any]
 Marked = TypeVar("Marked", bound=Function)
@@ -15,6 +16,11 @@ def constant_when_compiled(function: Marked) -> Marked:
     """`torch.compiler.assume_constant_result`, without the second that its imports take."""
     function._dynamo_marked_constant = True  # type: ignore[attr-defined]
     return function
+
+
+def in_forward_mode() -> bool:
+    """Inside `torch.func.jvp` or a dual level, where a custom op would drop its tangents."""
+    return forward_ad._current_level >= 0
 
 
 def _is_watched() -> bool:

@@ -29,7 +29,10 @@ _LIMITS: dict[str, tuple[Callable[[float], bool], str]] = {
         lambda value: 0 <= value < math.inf,
         "cache_gb encoder_share depth_share weight_decay clip_norm rotation iou_weight",
     ),
-    "lie in [0, 1)": (lambda value: 0 <= value < 1, "momentum average rate_drops colour paste"),
+    "lie in [0, 1)": (
+        lambda value: 0 <= value < 1,
+        "momentum average rate_drops colour paste val_share",
+    ),
     "lie in [0, 2**63)": (lambda value: 0 <= value < 2**63, "seed"),
     "lie in [1, 4]": (lambda value: 1 <= value <= 4, "zoom"),
 }
@@ -51,6 +54,10 @@ def _as_type(name: str, value: Any, kind: Any) -> Any:
         raise InputError(f"{name} must be {_KINDS[kind]}, not {value!r}")
     if value == "":
         raise InputError(f"{name} is empty")
+    if kind is str and "\0" in value:
+        raise InputError(f"{name} holds a null character")
+    if type(value) is int and value.bit_length() > 64:
+        raise InputError(f"{name} is too large")
     for rule, (holds, names) in _LIMITS.items():
         if name in names.split() and not holds(value):
             raise InputError(f"{name} must {rule}, not {value}")
@@ -75,7 +82,11 @@ class TrainConfig:
     data: tuple[str, ...]
     val: tuple[str, ...]
     depth_near: tuple[Literal["auto", "bright", "dark"], ...]
+    mask_encoding: tuple[Literal["auto", "levels", "classes"], ...]
+    label_orientation: tuple[Literal["auto", "shown", "stored"], ...]
     split: tuple[str, ...]
+    val_share: float
+    allow_overlap: bool
     image_folder: tuple[str, ...]
     mask_folder: tuple[str, ...]
     depth_folder: tuple[str, ...]
@@ -88,6 +99,7 @@ class TrainConfig:
     pretrained: bool | None = None
     init: str | None = None
     needs_init: bool
+    terms: tuple[str, ...]
 
     steps: int | None = None
     minutes: float | None = None
@@ -142,7 +154,7 @@ class TrainConfig:
             raise InputError("this recipe continues from trained weights; pass them as --init")
         if self.rate_drops and self.schedule != "steps":
             raise InputError('rate_drops needs schedule = "steps"')
-        for name in ("depth_near", "split"):
+        for name in ("depth_near", "mask_encoding", "label_orientation", "split"):
             if len(getattr(self, name)) not in (0, 1, len(self.data) + len(self.val)):
                 option = name.replace("_", "-")
                 raise InputError(f"give --{option} once, or once for each --data and --val")

@@ -3,7 +3,6 @@
 import fcntl
 import os
 import platform
-import shutil
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from importlib.metadata import version
@@ -12,15 +11,19 @@ from typing import Any
 
 import fastsod
 from fastsod.errors import InputError
-from fastsod.files import json_text, write_atomically
+from fastsod.files import PARTIAL_PATTERN, json_text, write_atomically
 from fastsod.models.weights import WEIGHTS_NAME
 from fastsod.recipes import CONFIG_FORMAT, parse_file, read_recipe
 from fastsod.train.config import DEMO
 
+EVENTS_PREFIX = "events.out.tfevents."
+
 
 class RunFolder:
-    def __init__(self, path: Path) -> None:
-        self.path = path
+    """A run's files lie in `path`. Its `home` differs only while it waits to replace another."""
+
+    def __init__(self, path: Path, home: Path | None = None) -> None:
+        self.path, self.home = path, home or path
         self.config = path / "config.json"
         self.weights = path / WEIGHTS_NAME
         self.best = path / "best.safetensors"
@@ -29,10 +32,10 @@ class RunFolder:
         self.validation = path / "validation.jsonl"
         self.scores = path / "scores.json"
         self.events = path / "tensorboard"
-        self.demo = path / DEMO
+        self.demo = self.home / DEMO
 
     def stage(self, number: int) -> "RunFolder":
-        return RunFolder(self.path / f"stage{number}")
+        return RunFolder(self.path / f"stage{number}", self.home / f"stage{number}")
 
     def holds_run(self) -> bool:
         """Whether its config.json is ours. Many programs write a file of that name."""
@@ -45,7 +48,13 @@ class RunFolder:
         versions = {"fastsod": fastsod.__version__, "python": platform.python_version()}
         versions |= {name: version(name) for name in ("torch", "timm", "numpy", "pillow")}
         record = {"format": CONFIG_FORMAT, "versions": versions, "working_folder": Path.cwd()}
-        write_atomically(self.config, json_text({**settings, "out": self.path, **record}).encode())
+        # A stage starts from the one before, which will move with it.
+        if (
+            self.path != self.home
+            and Path(init := settings.get("init") or "").parent == self.path.parent
+        ):
+            settings = {**settings, "init": self.home.parent / Path(init).name}
+        write_atomically(self.config, json_text({**settings, "out": self.home, **record}).encode())
 
     def read_settings(self) -> dict[str, Any]:
         """The run's settings, with paths that hold from wherever it is resumed."""
@@ -57,28 +66,52 @@ class RunFolder:
         def from_here(name: str) -> str:
             return str(start / name) if name != DEMO and (start / name).exists() else name
 
-        for key in settings.keys() & {"data", "val", "split"}:
-            settings[key] = [from_here(name) for name in settings[key]]
-        if settings.get("init"):
-            settings["init"] = from_here(settings["init"])
+        for table in (settings, *settings.get("stages", ())):
+            for key in table.keys() & {"data", "val", "split"}:
+                table[key] = [from_here(name) for name in table[key]]
+            if table.get("init"):
+                table["init"] = from_here(table["init"])
         return settings
 
-    def clear(self, keep_demo: bool = False) -> None:
-        """Delete what a run writes, and nothing else."""
-        number = 1
-        while (stage := self.stage(number)).holds_run():
-            stage.clear()
-            number += 1
-        if not keep_demo and DEMO in read_recipe(self.config).get("data", ()):
-            shutil.rmtree(self.demo, ignore_errors=True)
-        shutil.rmtree(self.events, ignore_errors=True)
-        results = (self.weights, self.best, self.checkpoint, self.log, self.validation, self.scores)
-        for path in (*results, self.config):
-            path.unlink(missing_ok=True)
+    def stages(self) -> list["RunFolder"]:
+        """Those that its own settings list. A run that the user put in stage1/ is not one."""
+        count = len(parse_file(self.config).get("stages", ())) if self.holds_run() else 0
+        return [self.stage(number + 1) for number in range(count)]
+
+    def own_files(self) -> list[Path]:
+        """All that the run has written but the demo's scenes. A config comes after its results."""
+        if not self.holds_run():
+            return []
+        stages = self.stages()
+        files = [file for stage in stages for file in stage.own_files()] + [self.weights]
+        if not stages:
+            events = self.events.glob(f"{EVENTS_PREFIX}*")
+            files += [file for file in events if file.name.removeprefix(EVENTS_PREFIX).isdigit()]
+            files += [self.best, self.checkpoint, self.log, self.validation, self.scores]
+        return [file for file in (*files, self.config) if file.exists()]
+
+    def has_checkpoint(self) -> bool:
+        return any(folder.checkpoint.exists() for folder in (self, *self.stages()))
+
+    def delete_partial_files(self) -> None:
+        """Those that a killed trainer left. Only the holder of the lock may do this."""
+        for folder in (self, *self.stages()):
+            for file in folder.path.glob(PARTIAL_PATTERN):
+                file.unlink()
+
+    def clear(self) -> None:
+        """Delete what the run wrote, and nothing else."""
+        folders = [*self.stages(), self]
+        self.delete_partial_files()
+        for file in self.own_files():
+            file.unlink()
+        for folder in folders:
+            for path in (folder.events, folder.path)[: 1 if folder is self else 2]:
+                with suppress(OSError):  # It is missing, or holds something of the user's.
+                    path.rmdir()
 
     def check_is_free(self) -> None:
-        # A process killed while writing may have left a .partial file.
-        if any(not path.name.endswith(".partial") for path in self.path.iterdir()):
+        if any(not path.match(PARTIAL_PATTERN) for path in self.path.iterdir()):
             cures = ", or pass --resume or --overwrite" if self.holds_run() else ""
             raise InputError(
                 f"{self.path} already exists and is not empty; choose another --out{cures}"

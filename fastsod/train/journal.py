@@ -1,8 +1,9 @@
 """What a run writes about itself as it goes: the loss log, the scores, and TensorBoard's events."""
 
 import json
+import re
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -12,19 +13,30 @@ from tensorboard.compat.proto.event_pb2 import Event, SessionLog
 from tensorboard.summary.writer.record_writer import RecordWriter
 from torch.utils.tensorboard import summary
 
+from fastsod.errors import InputError
 from fastsod.files import appending, write_atomically
 from fastsod.train.checkpoint import Position
-from fastsod.train.folder import RunFolder
+from fastsod.train.folder import EVENTS_PREFIX, RunFolder
 from fastsod.train.objective import LOSS_NAMES
 
 COLUMNS = ("step", "seconds", *LOSS_NAMES)
+# A spreadsheet may have saved the log again, with quotes or another delimiter.
+LOG_STEP = re.compile(r'"?(\d+)"?[,;\t]')
+VALIDATION_STEP = re.compile(r'\{\s*"step":\s*(\d+),.*\}')
 
 
-def _cut_back(path: Path, keep: Callable[[str], bool], header: str = "") -> None:
+def _cut_back(path: Path, step_pattern: re.Pattern[str], last_step: int, header: str = "") -> None:
     """Drop the lines of steps that a resumed run will take again, and any left half written."""
-    lines = path.read_text().splitlines(keepends=True) if path.exists() else []
-    whole = (line for line in lines if line.endswith("\n") and line != header and "\0" not in line)
-    write_atomically(path, "".join([header, *filter(keep, whole)]).encode())
+    try:
+        text = path.read_text("utf-8-sig") if path.exists() else ""
+    except UnicodeDecodeError:
+        raise InputError(f"{path} is not UTF-8 text; save it as UTF-8") from None
+    kept = []
+    for line in (text or header).splitlines(keepends=True):
+        found = step_pattern.match(line)
+        if (int(found[1]) <= last_step if found else line.endswith("\n")) and "\0" not in line:
+            kept.append(line.removesuffix("\n") + "\n")
+    write_atomically(path, "".join(kept).encode())
 
 
 class Journal:
@@ -33,10 +45,10 @@ class Journal:
     def __init__(self, folder: RunFolder, step: int) -> None:
         self.folder = folder
         header = ",".join(COLUMNS) + "\n"
-        _cut_back(folder.log, lambda line: int(line.partition(",")[0]) <= step, header)
-        _cut_back(folder.validation, lambda line: json.loads(line)["step"] < step)
+        _cut_back(folder.log, LOG_STEP, step, header)
+        _cut_back(folder.validation, VALIDATION_STEP, step - 1)
         folder.events.mkdir(exist_ok=True)
-        self.events = folder.events / f"events.out.tfevents.{time.time_ns()}"
+        self.events = folder.events / f"{EVENTS_PREFIX}{time.time_ns()}"
         self._add_event(0, file_version="brain.Event:2")
         # This tells TensorBoard to forget what an earlier file holds from that step on.
         self._add_event(step + 1, session_log=SessionLog(status=SessionLog.START))

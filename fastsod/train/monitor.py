@@ -1,9 +1,10 @@
 """Validation during a run: scores, sample pictures, and the best weights so far."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from statistics import fmean
 
-from fastsod.data.dataset import Sample
+from fastsod.data.dataset import Dataset, Sample
+from fastsod.data.listing import evenly_spaced
 from fastsod.data.sheet import Strip, contact_sheet, sample_strip
 from fastsod.evaluation.saliency import maps_of_samples, score_maps
 from fastsod.inference import Predictor
@@ -21,11 +22,22 @@ def _strip(predictor: Predictor, sample: Sample) -> Strip:
     model, maps = predictor.model, []
     if "saliency" not in model.untrained_outputs:
         depth = sample.depth if model.reads_depth else None
-        prepared = predictor.prepare(sample.image, depth, sample.depth_reader)
+        prepared = predictor.prepare(sample.image, depth, sample.reading)
         maps.append(predictor.predict([prepared])[0].saliency())
     if model.config.estimates_depth and "depth" not in model.untrained_outputs:
         maps.append(predictor.estimate_depth(sample.image))
     return sample_strip(sample, *maps)
+
+
+def _score(predictor: Predictor, samples: Sequence[Sample], dataset: Dataset) -> SaliencyMetrics:
+    photos = {sample.mask: sample.image for sample in samples if sample.mask}
+    scored, _ = score_maps(
+        list(photos),
+        lambda mask: dataset.reading.mask(mask, photos[mask]),
+        {"": maps_of_samples(predictor, samples)},
+        dataset.name,
+    )
+    return scored[""]
 
 
 class Monitor:
@@ -52,16 +64,12 @@ class Monitor:
         results = {}
         for dataset in self.sources.val:
             own = dataset.samples[processes.rank :: processes.count]
-            masks = [sample.mask for sample in own if sample.mask]
-            scored, _ = score_maps(masks, {"": maps_of_samples(predictor, own)}, dataset.name)
-            results[dataset.name] = scored[""].across_processes()
+            results[dataset.name] = _score(predictor, own, dataset).across_processes()
         if self.journal is not None:
             self._record(step, results, self.journal)
-            shown = (self.sources.val or self.sources.data)[0].samples
-            shown = shown[:: -(-len(shown) // PICTURE_COUNT)]
+            shown = evenly_spaced((self.sources.val or self.sources.data)[0].samples, PICTURE_COUNT)
             strips = [_strip(predictor, sample) for sample in shown]
             self.journal.add_picture(step, contact_sheet(strips, columns=1))
-        self.learner.model.train()
         return results
 
     def _record(self, step: int, results: dict[str, SaliencyMetrics], journal: Journal) -> None:

@@ -21,7 +21,7 @@ QUERY_KEY_SHARE = 0.03
 def _adam_shares(model: Network, pretrained: bool) -> dict[Tensor, float]:
     """Each parameter's share of AdamW's rate. Those that are not to learn are left out."""
     shares: dict[Tensor, float] = {
-        parameter: min(1, FULL_RATE_FAN_IN / parameter[0].numel())
+        parameter: min(1, FULL_RATE_FAN_IN / max(1, parameter.shape[1:].numel()))
         for parameter in model.parameters()
     }
     for block in model.modules():
@@ -48,7 +48,7 @@ def create_optimiser(model: Network, config: TrainConfig) -> torch.optim.Optimiz
     for parameter in model.parameters():
         share = shares.get(parameter, 0) * branch_shares.get(parameter, 1)
         if parameter.requires_grad_(share > 0).requires_grad:
-            decay = 0.0 if is_adam and parameter.ndim == 1 else config.weight_decay
+            decay = 0.0 if is_adam and parameter.ndim <= 1 else config.weight_decay
             groups.setdefault((config.learning_rate * share, decay), []).append(parameter)
     settings = [
         {"params": parameters, "peak_rate": peak, "weight_decay": decay}

@@ -6,20 +6,20 @@ from dataclasses import asdict, replace
 import torch
 
 from fastsod.data.demo import write_demo
-from fastsod.data.store import check_decoding
 from fastsod.errors import InputError
 from fastsod.evaluation import Table, as_text
-from fastsod.files import json_text, write_text
+from fastsod.evaluation.selection import Contest
+from fastsod.files import json_text, write_atomically
 from fastsod.models import Network, Outputs, load_model
 from fastsod.models.network import ModelConfig
 from fastsod.models.presets import at_size, build_model, preset_config
-from fastsod.models.weights import read_config
+from fastsod.models.weights import file_digest, read_config
 from fastsod.ops.dispatch import describe_backend
 from fastsod.train.checkpoint import Position, restore_checkpoint
 from fastsod.train.config import DEMO, TrainConfig
 from fastsod.train.folder import RunFolder
 from fastsod.train.learner import Learner
-from fastsod.train.loop import Loop
+from fastsod.train.loop import Loop, is_finished
 from fastsod.train.processes import Processes
 from fastsod.train.sources import open_sources
 from fastsod.train.updates import OUTPUT_TAUGHT, plan_updates
@@ -27,11 +27,11 @@ from fastsod.train.updates import OUTPUT_TAUGHT, plan_updates
 DEFAULT_MODEL = "dmsf-lite"
 
 
-def choose_architecture(config: TrainConfig) -> ModelConfig:
-    """The named model's, or that of the weights to start from."""
+def choose_architecture(config: TrainConfig, stored: ModelConfig | None = None) -> ModelConfig:
+    """The named model's, or that of the weights to start from, which may be `stored` later."""
     if config.init is None:
         return preset_config(config.model or DEFAULT_MODEL, config.backbone, config.image_size)
-    stored = read_config(config.init)
+    stored = stored or read_config(config.init)
     asked = replace(stored, backbone=config.backbone or stored.backbone)
     if config.model is not None:
         imported = {key: getattr(stored, key) for key in ("align_corners", "per_image_statistics")}
@@ -50,7 +50,9 @@ def _starting_model(
     if resumes:
         return load_model(folder.checkpoint), str(folder.checkpoint)
     if config.init is not None:
-        return load_model(config.init, architecture), config.init
+        model = load_model(config.init, architecture)
+        model.provenance = model.provenance.extended(parents=[file_digest(config.init)])
+        return model, config.init
     torch.manual_seed(config.seed)
     model = build_model(architecture, bool(config.pretrained))
     model.untrained_outputs = set(Outputs._fields if architecture.estimates_depth else ["saliency"])
@@ -72,24 +74,26 @@ def prepare_run(
         if processes.leads:
             write_demo(folder.demo)
         processes.wait()
-    sources = open_sources(config, architecture.reads_depth, folder.path)
+    sources = open_sources(config, architecture.reads_depth, folder.demo)
     for purpose, datasets in (("Training on", sources.data), ("Validating on", sources.val)):
         for dataset in datasets:
             report(f"{purpose} {dataset.describe()}")
+    for note in sources.notes:
+        report(note)
 
     model, origin = _starting_model(config, architecture, folder, resumes)
+    model.provenance = model.provenance.extended(config.terms, (), sources.hashes(sources.data))
     updates = plan_updates(sources.samples(), model, config, placement.device, processes)
     model.untrained_outputs -= {OUTPUT_TAUGHT[name] for item in updates for name in item.losses}
     if "saliency" in model.untrained_outputs:
         if sources.val:
             raise InputError("without masks to learn from, there is no saliency for --val to score")
         report("No dataset has masks, so these weights will estimate depth but not saliency.")
-    val_samples = [sample for dataset in sources.val for sample in dataset.samples]
-    check_decoding(val_samples[processes.rank :: processes.count])
+    val_count = sum(len(dataset.samples) for dataset in sources.val)
 
     order = updates[-1].batches.order
     config = replace(
-        config.fitted_to(len(order.masked) + len(order.depth_only), len(val_samples)),
+        config.fitted_to(len(order.masked) + len(order.depth_only), val_count),
         model=config.model or (None if config.init else DEFAULT_MODEL),
         backbone=architecture.backbone,
         image_size=architecture.image_size,
@@ -108,15 +112,26 @@ def prepare_run(
     return Loop(learner, updates, sources, folder, position)
 
 
+def has_steps_left(loop: Loop) -> bool:
+    return not is_finished(loop.config, loop.position)
+
+
 def finish_run(loop: Loop, report: Callable[[str], None]) -> None:
     """Train to the end, and leave the scores of the last weights."""
-    if loop.processes.leads:
+    if not has_steps_left(loop):
+        report(
+            f"The run has taken {loop.position.step} steps already; its settings stay as they are"
+        )
+    elif loop.processes.leads:
         loop.folder.write_settings(asdict(loop.config))
     results = loop.run(report)
-    report(f"Trained for {loop.position.step} steps; the run is in {loop.folder.path}")
+    report(f"Trained for {loop.position.step} steps; the run is in {loop.folder.home}")
     if results and loop.processes.leads:
         scores = {name: item.compute() for name, item in results.items()}
-        write_text(loop.folder.scores, json_text(scores))
-    for name, metrics in results.items():
-        report(f"\n{name}\n{as_text([Table(name, {'': metrics})])}")
+        write_atomically(loop.folder.scores, json_text(scores).encode())
+    for dataset in loop.sources.val:
+        seen = loop.learner.model.provenance.count_seen(loop.sources.hashes([dataset]))
+        contest = Contest(trained_on={"": seen} if seen else {})
+        table = Table(dataset.name, {"": results[dataset.name]}, contest=contest)
+        report(f"\n{as_text([table], titled=True)}")
     loop.processes.wait()

@@ -4,25 +4,33 @@ import shlex
 import shutil
 from collections.abc import Callable, Mapping
 from contextlib import nullcontext
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from fastsod.errors import InputError, StoppedError
 from fastsod.files import write_atomically
+from fastsod.models.weights import read_config
 from fastsod.progress import hide_bars
 from fastsod.recipes import read_recipe
+from fastsod.train import replacement
 from fastsod.train.config import DEMO, TrainConfig, checked
 from fastsod.train.folder import RunFolder
+from fastsod.train.loop import Loop
 from fastsod.train.processes import Processes, joined
-from fastsod.train.run import choose_architecture, finish_run, prepare_run
+from fastsod.train.run import choose_architecture, finish_run, has_steps_left, prepare_run
 from fastsod.train.sources import open_sources
+from fastsod.train.updates import plan_orders
 
 Settings = dict[str, Any]
 Report = Callable[[str], None]
 
 # What a resumed run may be given anew. The data are checked by their fingerprint instead.
-CHANGEABLE = {
-    *("data", "val", "split", "depth_near", "image_folder", "mask_folder", "depth_folder", "init"),
+OF_THE_DATA = {
+    *("data", "val", "split", "image_folder", "mask_folder", "depth_folder"),
+    *("depth_near", "mask_encoding", "label_orientation", "allow_overlap"),
+}
+OF_THE_STEPS = {
     *("steps", "minutes", "val_every", "save_every"),
     *("device", "precision", "accumulate", "sync_batch_norm", "cache_gb"),
 }
@@ -32,7 +40,7 @@ def _say_nothing(_: str) -> None:
     """The report of a process that does not lead."""
 
 
-def _checked(settings: Mapping[str, Any]) -> Settings:
+def checked_recipe(settings: Mapping[str, Any]) -> Settings:
     own = checked({name: value for name, value in settings.items() if name != "stages"})
     if "stages" not in settings:
         return own
@@ -41,75 +49,158 @@ def _checked(settings: Mapping[str, Any]) -> Settings:
     return own | {"stages": [checked(stage) for stage in settings["stages"]]}
 
 
+def _stages(settings: Settings) -> list[Settings]:
+    common = {name: value for name, value in settings.items() if name != "stages"}
+    return [stage | common for stage in settings.get("stages", [{}])]
+
+
+def _current_stage(folder: RunFolder) -> int:
+    begun = (index for index, stage in enumerate(folder.stages()) if stage.checkpoint.exists())
+    return max(begun, default=0)
+
+
+def _fixed_part(name: str, value: Any) -> Any:
+    if name != "stages" or value is None:
+        return value
+    return [{key: stage[key] for key in stage.keys() - OF_THE_STEPS} for stage in value]
+
+
 def _continued(folder: RunFolder, asked: Settings) -> Settings:
     """The settings of the run in `folder`, with the changes that leave it the same run."""
-    stored = _checked(folder.read_settings())
-    if folder.weights.exists() and not folder.checkpoint.exists() and "stages" not in stored:
-        raise InputError(
-            f"{folder.path} has weights but no {folder.checkpoint.name} to resume from; "
-            "start a new run from it with --init"
-        )
-    has_begun = folder.checkpoint.exists() or "stages" in stored
-    for name in sorted(asked.keys() - CHANGEABLE) if has_begun else ():
-        if asked[name] != stored.get(name):
+    stored = checked_recipe(folder.read_settings())
+    if not folder.has_checkpoint():
+        if folder.weights.exists():
             raise InputError(
-                f"{folder.path} has {name} = {stored.get(name)}, not {asked[name]}; resume "
+                f"{folder.path} has weights but no {folder.checkpoint.name} to resume from; "
+                "start a new run from it with --init"
+            )
+        return stored | asked
+    # The checkpoint takes the place of --init, and the record of where the run began must stay.
+    asked = {name: value for name, value in asked.items() if name != "init"}
+    actual = checked(read_recipe("default")) | stored
+    for name in sorted(asked.keys() - OF_THE_DATA - OF_THE_STEPS):
+        if _fixed_part(name, asked[name]) != _fixed_part(name, actual.get(name)):
+            raise InputError(
+                f"{folder.path} has {name} = {actual.get(name)}, not {asked[name]}; resume "
                 "without changing that, or start a new run from it with --init"
             )
-    return stored | asked
+    settings = stored | {name: value for name, value in asked.items() if name != "stages"}
+    # Stages that are over do not get the changes, so each stage must record its own.
+    for name in asked.keys() & OF_THE_STEPS if (current := _current_stage(folder)) else ():
+        if asked[name] != stored.get(name):
+            for index, stage in enumerate(settings["stages"]):
+                if name in (source := asked if index >= current else stored):
+                    stage[name] = source[name]
+            del settings[name]
+    return settings
 
 
-def _run_stage(
-    settings: Settings, folder: RunFolder, overwrite: bool, processes: Processes, report: Report
-) -> None:
-    config = TrainConfig.of(settings)
-    resumes = folder.checkpoint.exists() and not overwrite
-    is_new = processes.leads and not folder.holds_run()
-    if is_new:  # From here on, --resume can pick the run up, however early it is killed.
-        folder.write_settings(settings)
-    try:
-        loop = prepare_run(config, folder, resumes, processes, report)
-    except BaseException:
-        if is_new:  # so that the mended command can have the folder
-            shutil.rmtree(folder.demo, ignore_errors=True)
-            folder.config.unlink()
-        raise
-    if overwrite and processes.leads:
-        folder.clear(keep_demo=DEMO in config.data)
-    processes.wait()
-    finish_run(loop, report)
+@dataclass(frozen=True)
+class _Start:
+    processes: Processes
+    report: Report
 
+    def _prepare(self, settings: Settings, folder: RunFolder) -> Loop:
+        config = TrainConfig.of(settings)
+        is_new = self.processes.leads and not folder.holds_run()
+        had_demo = folder.demo.exists()
+        if is_new:  # From here on, --resume can pick the run up, however early it is killed.
+            folder.path.mkdir(exist_ok=True)
+            folder.write_settings(settings)
+        try:
+            loop = prepare_run(
+                config, folder, folder.checkpoint.exists(), self.processes, self.report
+            )
+        except BaseException:
+            if is_new:  # so that the mended command can have the folder
+                if not had_demo:
+                    shutil.rmtree(folder.demo, ignore_errors=True)
+                folder.config.unlink()
+            raise
+        self.processes.wait()
+        return loop
 
-def _run_stages(
-    settings: Settings, folder: RunFolder, overwrite: bool, processes: Processes, report: Report
-) -> None:
-    """Each stage is a run of its own in a subfolder, and starts from the one before."""
-    common = {name: value for name, value in settings.items() if name != "stages"}
-    folders = [folder.stage(number + 1) for number in range(len(settings["stages"]))]
-    stages = [stage | common for stage in settings["stages"]]
-    for stage, earlier in zip(stages[1:], folders, strict=False):
-        stage["init"] = str(earlier.path)
-    configs = [TrainConfig.of(stage) for stage in stages]
-    reads_depth = choose_architecture(configs[0]).reads_depth
-    for config in configs:  # A fault in the last stage's data must not wait for the first to end.
-        if DEMO in config.data:
+    def _check_stages(self, stages: list[Settings], first: int, folder: RunFolder) -> None:
+        """A fault in the last stage must not wait for the first to end."""
+        configs = [TrainConfig.of(stage) for stage in stages]
+        if any(DEMO in config.data for config in configs):
             raise InputError("the demo takes a recipe of one stage")
-        open_sources(config, reads_depth, folder.path)
+        checkpoint = folder.stage(first + 1).checkpoint
+        architecture = (
+            read_config(checkpoint) if checkpoint.exists() else choose_architecture(configs[0])
+        )
+        for config in configs[first + 1 :]:
+            self.processes.place(config.device, config.precision)
+            choose_architecture(config, stored=architecture)
+            sources = open_sources(config, architecture.reads_depth, folder.demo)
+            plan_orders(sources.samples(), architecture, config, self.processes)
+
+    def _run_stages(self, settings: Settings, folder: RunFolder) -> None:
+        """Each stage is a run of its own in a subfolder, and starts from the one before."""
+        stages, first = _stages(settings), _current_stage(folder)
+        folders = [folder.stage(number + 1) for number in range(len(stages))]
+        for stage, earlier in zip(stages[1:], folders, strict=False):
+            stage["init"] = str(earlier.path)
+        self._check_stages(stages, first, folder)
+        self.processes.wait()
+        if is_new := self.processes.leads and not folder.holds_run():
+            folder.path.mkdir(exist_ok=True)
+            folder.write_settings(settings)
+        try:
+            for stage, own_folder in list(zip(stages, folders, strict=True))[first:]:
+                begun = own_folder.checkpoint.exists()
+                loop = self._prepare(_continued(own_folder, stage) if begun else stage, own_folder)
+                if self.processes.leads and has_steps_left(loop):
+                    folder.write_settings(settings)
+                finish_run(loop, self.report)
+        except InputError:
+            if is_new and not folder.has_checkpoint():
+                folder.clear()
+            raise
+        if self.processes.leads:
+            write_atomically(folder.weights, folders[-1].weights.read_bytes())
+
+    def run(self, settings: Settings, folder: RunFolder) -> None:
+        if "stages" in settings:
+            self._run_stages(settings, folder)
+        else:
+            finish_run(self._prepare(settings, folder), self.report)
+
+    def replace(self, settings: Settings, old: RunFolder, is_new: bool) -> None:
+        new = replacement.replacement_of(old)
+        self.report(f"Training in {new.path}; the old run stays until this one has finished")
+        with replacement.attempting(old, is_new) if self.processes.leads else nullcontext():
+            self.processes.wait()
+            self.run(settings, new)
+        self.processes.wait()
+
+
+def _start(
+    start: _Start, asked: Settings, folder: RunFolder, resume: bool, overwrite: bool
+) -> None:
+    processes, new = start.processes, replacement.replacement_of(folder)
     if processes.leads:
-        if overwrite:
-            folder.clear()
-        folder.write_settings(settings)
+        replacement.finish_taking_place(folder)
     processes.wait()
-    first = max(
-        (index for index, item in enumerate(folders) if item.checkpoint.exists()), default=0
-    )
-    for stage, own_folder in list(zip(stages, folders, strict=True))[first:]:
-        own_folder.path.mkdir(exist_ok=True)
-        if own_folder.holds_run():
-            stage = _continued(own_folder, stage)
-        _run_stage(stage, own_folder, False, processes, report)
+    holds_run = folder.holds_run()
+    replaces = holds_run and (overwrite or (resume and new.holds_run()))
+    if resume and not holds_run and "data" not in asked:
+        raise InputError(f"there is no run to resume in {folder.path}")
+    if resume and holds_run:
+        asked = _continued(new if replaces else folder, asked)
+    elif replaces:
+        inits = [stage["init"] for stage in _stages(asked) if stage.get("init")]
+        replacement.check_replaceable(folder, len(asked.get("stages", ())), inits)
+    elif processes.leads:
+        folder.check_is_free()
+    processes.wait()
     if processes.leads:
-        write_atomically(folder.weights, folders[-1].weights.read_bytes())
+        for item in (folder, new):
+            item.delete_partial_files()
+    if replaces:
+        start.replace(asked, folder, is_new=overwrite)
+    else:
+        start.run(asked, folder)
 
 
 def train(
@@ -124,25 +215,16 @@ def train(
     """Train into the run folder `out`, as `fastsod train` does. `settings` override the recipe."""
     if resume and overwrite:
         raise InputError("pass --resume or --overwrite, not both")
-    asked = _checked((read_recipe(recipe) if recipe else {}) | settings)
+    asked = checked_recipe((read_recipe(recipe) if recipe else {}) | settings)
     folder = RunFolder(Path(out))
-    if overwrite and Path(asked.get("init") or "/").resolve().is_relative_to(folder.path.resolve()):
-        raise InputError(f"--overwrite would delete the --init weights in {out}")
-    if resume and not folder.holds_run() and "data" not in asked:
+    if resume and not folder.path.exists() and "data" not in asked:
         raise InputError(f"there is no run to resume in {out}")
     with joined() as processes, folder.locked() if processes.leads else nullcontext():
-        holds_run = folder.holds_run()
-        if resume and holds_run:
-            asked = _continued(folder, asked)
-        elif not (overwrite and holds_run) and processes.leads:
-            folder.check_is_free()
-        processes.wait()
         if not processes.leads:
             hide_bars()
             report = _say_nothing
-        run = _run_stages if "stages" in asked else _run_stage
         try:
-            run(asked, folder, overwrite and holds_run, processes, report)
+            _start(_Start(processes, report), asked, folder, resume, overwrite)
         except StoppedError as stop:
             command = f"fastsod train --resume --out {shlex.quote(str(out))}"
             raise StoppedError(f"{stop}; to go on, run: {command}", stop.signals) from None

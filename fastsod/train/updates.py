@@ -1,6 +1,5 @@
 """The updates that make a step: one on all the data, or one on depth and then one on masks."""
 
-import os
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple
@@ -13,7 +12,9 @@ from fastsod.data.dataset import Sample
 from fastsod.data.order import SampleOrder
 from fastsod.data.store import Store
 from fastsod.errors import InputError
+from fastsod.host import usable_memory
 from fastsod.models import Network
+from fastsod.models.network import ModelConfig
 from fastsod.train.config import TrainConfig
 from fastsod.train.processes import Processes
 
@@ -26,7 +27,7 @@ class Update(NamedTuple):
     batches: Batches
 
 
-def _useful(samples: Sequence[Sample], losses: Sequence[str], model: Network) -> list[Sample]:
+def _useful(samples: Sequence[Sample], losses: Sequence[str], model: ModelConfig) -> list[Sample]:
     """The samples that `losses` can learn from, without the labels that they do not read."""
     taught = {OUTPUT_TAUGHT[name] for name in losses}
     if "depth" not in taught and not model.reads_depth:
@@ -37,12 +38,12 @@ def _useful(samples: Sequence[Sample], losses: Sequence[str], model: Network) ->
 
 
 def _lessons(
-    samples: Sequence[Sample], model: Network, config: TrainConfig
+    samples: Sequence[Sample], model: ModelConfig, config: TrainConfig
 ) -> list[tuple[tuple[str, ...], list[Sample]]]:
     """Each update's losses, and the samples that it draws from."""
     has_labels = {
         "saliency": any(sample.mask for sample in samples),
-        "depth": model.config.estimates_depth and any(sample.depth for sample in samples),
+        "depth": model.estimates_depth and any(sample.depth for sample in samples),
     }
     losses = tuple(name for name in config.losses if has_labels[OUTPUT_TAUGHT[name]])
     if not losses:
@@ -51,7 +52,7 @@ def _lessons(
             f"{', '.join(config.losses)}; add a --data folder with masks"
         )
     groups: list[tuple[str, ...]] = [losses]
-    if config.alternate and model.config.estimates_depth:
+    if config.alternate and model.estimates_depth:
         groups = [
             tuple(name for name in losses if OUTPUT_TAUGHT[name] == output)
             for output in ("depth", "saliency")
@@ -66,18 +67,13 @@ def _lessons(
 def _cache_bytes(config: TrainConfig, processes: Processes) -> float:
     if config.cache_gb is not None:
         return config.cache_gb * 1e9
-    memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
-    return min(LARGEST_DEFAULT_CACHE, memory / 4 / processes.count_here)
+    return min(LARGEST_DEFAULT_CACHE, usable_memory() / 4 / processes.count_here)
 
 
-def plan_updates(
-    samples: Sequence[Sample],
-    model: Network,
-    config: TrainConfig,
-    device: torch.device,
-    processes: Processes,
-) -> list[Update]:
-    """Decide what each update learns from, and decode what fits in memory."""
+def plan_orders(
+    samples: Sequence[Sample], model: ModelConfig, config: TrainConfig, processes: Processes
+) -> list[tuple[tuple[str, ...], SampleOrder]]:
+    """Each update's losses and order of samples. Raises if the data do not suit the recipe."""
     lessons = _lessons(samples, model, config)
     orders = [
         SampleOrder(pool, config.batch_size, (config.seed, index))
@@ -90,8 +86,20 @@ def plan_updates(
             f"a --batch-size of {config.batch_size} can be dealt into {most} parts at most, but "
             f"{processes.count} processes with --accumulate {config.accumulate} need {part_count}"
         )
-    side = model.config.image_size
-    wanted = [sample for _, pool in lessons for sample in pool]
+    return [(losses, order) for (losses, _), order in zip(lessons, orders, strict=True)]
+
+
+def plan_updates(
+    samples: Sequence[Sample],
+    model: Network,
+    config: TrainConfig,
+    device: torch.device,
+    processes: Processes,
+) -> list[Update]:
+    """Decide what each update learns from, and decode what fits in memory."""
+    orders = plan_orders(samples, model.config, config, processes)
+    side, part_count = model.config.image_size, processes.count * config.accumulate
+    wanted = [sample for _, order in orders for sample in (*order.masked, *order.depth_only)]
     store = Store(
         wanted, round(side * config.zoom), model.resampling, _cache_bytes(config, processes)
     )
@@ -101,5 +109,5 @@ def plan_updates(
     parts = range(processes.rank, part_count, processes.count)
     return [
         Update(losses, Batches(order, store, augmentation, side, device, parts, part_count))
-        for (losses, _), order in zip(lessons, orders, strict=True)
+        for losses, order in orders
     ]

@@ -1,10 +1,14 @@
+import os
 import shutil
+import signal
 
 import pytest
 from click.testing import CliRunner
+from PIL import Image
 
 from fastsod.cli import main
 from fastsod.data.demo import write_scenes
+from fastsod.train.journal import Journal
 from tests.runs import BRIEF
 
 
@@ -33,6 +37,13 @@ def scenes(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
+def unseen(tmp_path_factory):
+    """A dataset that shares no scene with `scenes`."""
+    write_scenes(root := tmp_path_factory.mktemp("unseen"), 10, seed=1)
+    return root
+
+
+@pytest.fixture(scope="session")
 def train_briefly(command):
     def run(*arguments, **expectations):
         return command("train", *BRIEF, *arguments, **expectations)
@@ -51,6 +62,38 @@ def rgb_run(train_briefly, scenes, tmp_path_factory):
 def rgbd_run(train_briefly, scenes, tmp_path_factory):
     run = tmp_path_factory.mktemp("rgbd")
     train_briefly(
-        "--model", "wgi", "--data", scenes / "both", "--val", scenes / "both", "--out", run
+        "--model",
+        "wgi",
+        "--data",
+        scenes / "both",
+        "--val",
+        scenes / "both",
+        "--allow-overlap",
+        "--out",
+        run,
     )
     return run
+
+
+@pytest.fixture
+def photos(scenes, tmp_path):
+    (folder := tmp_path / "photos").mkdir()
+    scene = Image.open(scenes / "both/images/0000.png")
+    scene.resize((150, 70)).save(folder / "wide one.v2.JPG")
+    scene.resize((31, 90)).save(folder / "tall.png")
+    return folder
+
+
+@pytest.fixture
+def signal_after(monkeypatch):
+    def arrange(step, number=signal.SIGTERM):
+        waiting = [number]
+
+        def add_step(self, position, *rest, add=Journal.add_step):
+            add(self, position, *rest)
+            if position.step == step and waiting:
+                os.kill(os.getpid(), waiting.pop())
+
+        monkeypatch.setattr(Journal, "add_step", add_step)
+
+    return arrange

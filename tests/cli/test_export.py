@@ -1,4 +1,7 @@
+import json
 import re
+from pathlib import Path
+from tempfile import gettempdir
 
 import numpy as np
 import onnx
@@ -9,9 +12,21 @@ from PIL import Image
 
 import fastsod
 from benchmarks.twins import calibrate
-from fastsod.data import images
+from fastsod.data import grey_maps
 from fastsod.inference import export
-from fastsod.models import save_model
+from fastsod.models import load_model, save_model
+from fastsod.models.provenance import Provenance
+
+
+def assert_fit_to_hand_on(path, provenance):
+    content, proto = path.read_bytes(), onnx.load(path)
+    for local in (Path(fastsod.__file__).parent, Path(torch.__file__).parent, gettempdir()):
+        assert f"{local}/".encode() not in content
+    assert [node.op_type for node in proto.graph.node if "image" in node.input] == ["Cast"]
+    metadata = {item.key: item.value for item in proto.metadata_props}
+    assert all(terms in metadata["terms"] for terms in provenance.terms)
+    assert Provenance.from_json(json.loads(metadata["provenance"])) == provenance
+    onnx.checker.check_model(proto)
 
 
 def test_the_file_alone_predicts_any_batch_and_size(command, scenes, tmp_path):
@@ -19,9 +34,11 @@ def test_the_file_alone_predicts_any_batch_and_size(command, scenes, tmp_path):
     for parameter in model.attention.parameters():
         parameter.data *= 5  # or the untrained map would be flat
     calibrate(model)
+    model.provenance = load_model("bundled").provenance
     save_model(model, tmp_path / "model.safetensors")
     command("export", "--weights", tmp_path, "--out", out := tmp_path / "a.onnx")
     assert {node.domain for node in onnx.load(out).graph.node} == {""}
+    assert_fit_to_hand_on(out, model.provenance)
     photos, depths = (
         np.stack(
             [Image.open(scenes / f"both/{kind}/000{n}.png").resize((151, 97)) for n in range(3)]
@@ -43,15 +60,16 @@ def test_int8_is_smaller_and_reports_its_cost(command, scenes, rgb_run, tmp_path
     )
     (large, s), (small, int8_s) = np.float64(re.findall(r"([\d.]+) MB.* S ([\d.]+)", output))
     assert small < large
+    assert_fit_to_hand_on(tmp_path / "a.onnx", load_model(rgb_run).provenance)
     assert int8_s == pytest.approx(s, abs=0.05)
     assert "QuantizeLinear" in {node.op_type for node in onnx.load(tmp_path / "a.onnx").graph.node}
 
 
-@pytest.mark.parametrize("resampling", images.RESAMPLING)
+@pytest.mark.parametrize("resampling", grey_maps.RESAMPLING)
 @pytest.mark.parametrize("count", [7, 64, 96, 97, 1000])
 def test_the_graph_resizes_as_pillow_does(resampling, count):
     values = torch.rand(count, count)
     matrix = export._squeezing(count, 64, resampling)
     np.testing.assert_allclose(
-        matrix @ values @ matrix.T, images.resize(values.numpy(), 64, resampling), atol=1e-5
+        matrix @ values @ matrix.T, grey_maps.resize(values.numpy(), 64, resampling), atol=1e-5
     )

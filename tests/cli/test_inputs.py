@@ -10,6 +10,7 @@ from tests.runs import weight_bytes
 
 TURNED = Image.Exif()
 TURNED[274] = 6
+AS_SHOWN = "--label-orientation=shown"  # The scenes are square, so their sizes do not show it.
 
 
 def with_colour_palette(mask):
@@ -63,14 +64,24 @@ def pixels(folder):
 
 
 def test_training_gives_the_same_weights(train_briefly, messy, rgbd_run, tmp_path):
-    output = train_briefly("--model=wgi", "--data", messy, "--val", messy, "--out", tmp_path)
+    output = train_briefly(
+        "--model=wgi",
+        "--data",
+        messy,
+        "--val",
+        messy,
+        "--allow-overlap",
+        AS_SHOWN,
+        "--out",
+        tmp_path,
+    )
     assert "near is dark" in output
     assert weight_bytes(tmp_path) == weight_bytes(rgbd_run)
 
 
 def test_prediction_gives_the_same_maps(command, scenes, messy, rgbd_run, tmp_path):
     for name, data in (("clean", scenes / "both"), ("messy", messy)):
-        command("predict", data, "--weights", rgbd_run, "--out", tmp_path / name)
+        command("predict", data, AS_SHOWN, "--weights", rgbd_run, "--out", tmp_path / name)
     np.testing.assert_array_equal(pixels(tmp_path / "messy"), pixels(tmp_path / "clean"))
 
 
@@ -78,7 +89,7 @@ def test_scoring_gives_the_same_scores(command, scenes, messy, tmp_path):
     for path in (scenes / "both/depth").iterdir():  # Any grey map will do as a prediction.
         Image.open(path).convert("RGBA").save(tmp_path / f"{path.stem} é.v2.png")
     clean = command("eval", "--pred", scenes / "both/depth", "--gt", scenes / "both")
-    output = command("eval", "--pred", tmp_path, "--gt", messy)
+    output = command("eval", "--pred", tmp_path, "--gt", messy, AS_SHOWN)
     assert output.startswith(clean)
     assert "Masks with grey levels: 2." in output
 

@@ -5,6 +5,7 @@ import pytest
 from PIL import Image
 
 from fastsod.data.demo import write_scenes
+from tests.pictures import picture, pixels
 from tests.real_data import real_data
 
 
@@ -44,3 +45,43 @@ def test_all_problems_come_at_once(command, tmp_path):
 @pytest.mark.parametrize(("name", "count"), [("rgbd", 5), ("ecssd", 2)])
 def test_real_datasets_as_they_lie(command, name, count):
     assert command("inspect", real_data(name)).count("paired images") == count
+
+
+def spoil_all(folder, change):
+    for path in folder.iterdir():
+        picture(change(pixels(path))).save(path)
+
+
+def test_labels_that_read_well_but_would_mislead_are_problems(command, train_briefly, tmp_path):
+    write_scenes(data := tmp_path / "data", 20, seed=0)
+    picture(~pixels(data / "depth/0003.png")).save(data / "depth/0003.png")
+    picture(np.full((128, 128), 90)).save(data / "depth/0005.png")
+    picture(pixels(data / "masks/0007.png") // 2).save(data / "masks/0007.png")
+    Image.open(data / "masks/0009.png").resize((64, 64), Image.NEAREST).save(
+        data / "masks/0009.png"
+    )
+    summary, _, problems = command("inspect", data, fails="Problems: 3").partition("Problems")
+    assert f"1 maps resized to their photo: {data / 'masks/0009.png'}" in summary
+    for named in (
+        "0003.png has the opposite polarity",
+        "0005.png is constant",
+        "0007.png has no level",
+    ):
+        assert named in problems
+    shutil.rmtree(data / "masks")
+    command("inspect", data, fails="0003.png has the opposite polarity")
+
+
+def test_a_dataset_of_empty_masks_is_refused(command, train_briefly, scenes, tmp_path):
+    spoil_all(shutil.copytree(scenes / "masks", data := tmp_path / "data") / "masks", np.zeros_like)
+    assert "0000.png" in command("inspect", data, fails="every mask of")
+    train_briefly("--data", data, "--out", tmp_path / "run", fails="every mask of")
+
+
+def test_class_numbers_and_disparity_are_announced(command, scenes, tmp_path):
+    data = shutil.copytree(scenes / "both", tmp_path / "data")
+    spoil_all(data / "masks", lambda mask: mask // 127)
+    for path in (data / "depth").iterdir():
+        picture(pixels(path) * np.uint16(100), dtype=np.uint16).save(path)
+    output = command("inspect", data)
+    assert all(fact in output for fact in ("salient unless 0", "; 0 empty", "read as disparity"))

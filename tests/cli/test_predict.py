@@ -1,8 +1,6 @@
 import json
 import shutil
-from fractions import Fraction
 
-import av
 import numpy as np
 import pytest
 import torch
@@ -12,15 +10,6 @@ import fastsod
 from fastsod.inference.matting import refine_edges
 from fastsod.inference.renderings import TINT
 from tests.datasets import score_folder
-
-
-@pytest.fixture
-def photos(scenes, tmp_path):
-    (folder := tmp_path / "photos").mkdir()
-    scene = Image.open(scenes / "both/images/0000.png")
-    scene.resize((150, 70)).save(folder / "wide one.v2.JPG")
-    scene.resize((31, 90)).save(folder / "tall.png")
-    return folder
 
 
 def test_maps_have_their_photos_size_and_match_the_predictor(command, rgb_run, photos, tmp_path):
@@ -155,58 +144,6 @@ def test_a_cut_outs_edge_follows_the_photo_and_not_the_blurred_map():
     blurred = np.asarray(small.resize((1600, 1200), Image.BILINEAR))
     refined = refine_edges(photo, np.float32(small) / 255)
     assert ((refined > 128) != inside).sum() < ((blurred > 128) != inside).sum() / 10
-
-
-def write_video(path, frames, times, rotation=0, aspect=1):
-    with av.open(path, "w") as container:
-        stream = container.add_stream("png", 10)
-        codec = stream.codec_context
-        codec.height, codec.width, codec.pix_fmt = *frames[0].shape[:2], "rgb24"
-        codec.sample_aspect_ratio = Fraction(aspect)
-        stream.set_display_rotation(rotation)
-        for pixels, time in zip(frames, times, strict=True):
-            frame = av.VideoFrame.from_ndarray(pixels, "rgb24")
-            frame.pts = time
-            container.mux(stream.encode(frame))
-        container.mux(stream.encode())
-
-
-@pytest.mark.parametrize("size", [(64, 48), (45, 31)], ids=str)
-def test_a_video_keeps_its_frames_and_their_times(command, scenes, rgb_run, tmp_path, size):
-    frames = [
-        np.asarray(Image.open(path).resize(size)) for path in (scenes / "both/images").iterdir()
-    ]
-    times = [0, 1, 2, 5, 6, 7, 8, 12, 13, 14]
-    write_video(clip := tmp_path / "concat:a clip.mov", frames, times)
-    (tmp_path / "cut.mp4").write_bytes(clip.read_bytes()[:500])
-    for _ in range(2):
-        options = ("--weights", rgb_run, "--save=map", "--save=cutout", "--out", tmp_path / "out")
-        command("predict", tmp_path, *options, fails="cut.mp4 as a video")
-    (maps,), (cuts,) = (list((tmp_path / "out" / kind).iterdir()) for kind in ("map", "cutout"))
-    predictor = fastsod.Predictor(rgb_run)
-    with av.open(maps) as grey, av.open(cuts) as clear:
-        for pixels, time, a, b in zip(frames, times, grey.decode(), clear.decode(), strict=True):
-            assert a.time == b.time == pytest.approx(time / 10)
-            assert np.abs(a.to_ndarray(format="rgb24")[..., 1] - 255 * predictor(pixels)).mean() < 3
-            np.testing.assert_allclose(
-                b.to_ndarray()[..., 3], predictor.cut_out(pixels)[..., 3], atol=3
-            )
-    options = ("--weights", rgb_run, "--save=cutout", "--out", tmp_path)
-    command("predict", clip, *options, fails="would overwrite")
-
-
-def test_a_phones_video_comes_out_as_a_player_shows_it(command, rgb_run, tmp_path):
-    stored = np.full((32, 32, 3), (20, 200, 60), np.uint8)
-    stored[:16] = (200, 30, 40)
-    write_video(clip := tmp_path / "clip.mov", [stored] * 2, [0, 1], rotation=-90, aspect=2)
-    command("predict", clip, "--weights", rgb_run, "--save=overlay", "--out", tmp_path / "out")
-    shown = np.rot90(stored.repeat(2, axis=1), -1).copy()
-    share = fastsod.Predictor(rgb_run)(shown)[..., None] / 2
-    with av.open(tmp_path / "out/clip.mp4") as result:
-        frame = next(result.decode())
-    assert (frame.rotation, frame.height, frame.width) == (0, 64, 32)
-    error = frame.to_ndarray(format="rgb24") - ((1 - share) * shown + share * TINT)
-    assert np.median(np.abs(error), axis=(0, 1)).max() < 3
 
 
 def test_many_photos_get_the_maps_that_each_gets_alone(command, rgb_run, photos, tmp_path):

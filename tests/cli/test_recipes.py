@@ -143,10 +143,12 @@ def test_weights_that_never_saw_a_mask_give_no_saliency(command, train_briefly, 
 
 
 def test_the_run_folder_has_events_pictures_and_the_best_weights(
-    command, train_briefly, scenes, tmp_path
+    command, train_briefly, scenes, unseen, tmp_path
 ):
-    data, run = scenes / "both", tmp_path / "run"
-    train_briefly("--data", data, "--val", data, "--val-every=1", "--steps=4", "--out", run)
+    data, run = unseen, tmp_path / "run"
+    train_briefly(
+        "--data", scenes / "both", "--val", data, "--val-every=1", "--steps=4", "--out", run
+    )
     events = EventAccumulator(str(run / "tensorboard")).Reload()
     assert [item.value for item in events.Scalars("loss/saliency")] == pytest.approx(
         [float(row["saliency"]) for row in log_rows(run)]

@@ -1,5 +1,4 @@
 import json
-import os
 import shutil
 import signal
 import subprocess
@@ -9,8 +8,7 @@ import pytest
 
 from fastsod.models import load_model
 from fastsod.train.folder import RunFolder
-from fastsod.train.journal import Journal
-from tests.runs import BRIEF, log_rows, losses, weight_bytes
+from tests.runs import BRIEF, log_rows, losses, settings, weight_bytes
 
 RECIPES = {
     "default": ["--average=0.9"],
@@ -38,9 +36,9 @@ main()
 
 
 @pytest.fixture(scope="module")
-def arguments(scenes):
+def arguments(scenes, unseen):
     data = [f"--data={scenes / name}" for name in ("masks", "depth")]
-    return [*data, f"--val={scenes / 'both'}", "--steps=8", "--val-every=3"]
+    return [*data, f"--val={unseen}", "--steps=8", "--val-every=3"]
 
 
 @pytest.fixture(scope="module")
@@ -49,21 +47,6 @@ def unbroken(train_briefly, arguments, tmp_path_factory):
     for recipe, run in runs.items():
         train_briefly(*arguments, *RECIPES[recipe], "--out", run)
     return runs
-
-
-@pytest.fixture
-def signal_after(monkeypatch):
-    def arrange(step, number=signal.SIGTERM):
-        waiting = [number]
-
-        def add_step(self, position, *rest, add=Journal.add_step):
-            add(self, position, *rest)
-            if position.step == step and waiting:
-                os.kill(os.getpid(), waiting.pop())
-
-        monkeypatch.setattr(Journal, "add_step", add_step)
-
-    return arrange
 
 
 def assert_same_run(run, expected):
@@ -156,3 +139,31 @@ def test_another_programs_folder_is_never_overwritten(train_briefly, scenes, tmp
 def test_two_trainers_cannot_share_a_folder(command, rgb_run):
     with RunFolder(rgb_run).locked():
         command("train", "--resume", "--out", rgb_run, fails="another process is training")
+
+
+@pytest.mark.parametrize("option", ["--init=bundled", "--steps=2", "--precision=fp16"])
+def test_options_that_resuming_ignores_stay_out_of_the_record(command, rgb_run, tmp_path, option):
+    shutil.copytree(rgb_run, run := tmp_path / "run")
+    command("train", "--resume", option, "--out", run)
+    command("train", "--recipe", run / "config.json", "--out", tmp_path / "again")
+    assert weight_bytes(tmp_path / "again") == weight_bytes(run) == weight_bytes(rgb_run)
+
+
+def test_a_stage_that_is_over_keeps_its_own_length(command, train_briefly, scenes, tmp_path):
+    train_briefly("--recipe=dmsf", "--model=dmsf-lite", "--data", scenes, "--out", tmp_path)
+    command("train", "--resume", "--steps=2", "--out", tmp_path)
+    assert settings(tmp_path)["steps"] == 3
+    command("train", "--resume", "--recipe=dmsf", "--steps=4", "--out", tmp_path)
+    assert "steps" not in settings(tmp_path)
+    assert [stage["steps"] for stage in settings(tmp_path)["stages"]] == [3, 4]
+    assert [len(log_rows(tmp_path / name)) for name in ("stage1", "stage2")] == [3, 4]
+
+
+@pytest.mark.parametrize("delimiter", [",", ";"])
+def test_a_log_that_a_spreadsheet_saved_again_goes_on(command, rgb_run, tmp_path, delimiter):
+    shutil.copytree(rgb_run, run := tmp_path / "run")
+    saved = (run / "log.csv").read_text().replace(",", delimiter).strip()
+    (run / "log.csv").write_text(saved, "utf-8-sig", newline="\r\n")
+    command("train", "--resume", "--steps=4", "--out", run)
+    *old, new = (run / "log.csv").read_text().splitlines()
+    assert (old, new[:2]) == (saved.splitlines(), "4,")

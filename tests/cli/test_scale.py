@@ -27,13 +27,15 @@ def learned(run):
     return {name: item for name, item in weights(run).items() if name.endswith(("weight", "bias"))}
 
 
-def test_two_processes_alternate_as_one_that_accumulates(command, train_briefly, scenes, tmp_path):
+def test_two_processes_alternate_as_one_that_accumulates(
+    command, train_briefly, scenes, unseen, tmp_path
+):
     """Each process sees what one of two passes would. Seven images divide unevenly."""
     stage = ["--recipe=dmsf-stage1", "--model=dmsf-lite", "--batch-size=4", "--precision=fp32"]
     stage += [f"--data={scenes / name}" for name in ("masks", "depth")] + ["--steps=2"]
     (odd := tmp_path / "seven.txt").write_text("\n".join(f"{n:04}" for n in range(7)))
     splits = ("--split=all", "--split=all", "--split", odd)
-    output = torchrun(*stage, "--val", scenes / "masks", *splits, "--out", tmp_path / "two")
+    output = torchrun(*stage, "--val", unseen, *splits, "--out", tmp_path / "two")
     assert output.count("2 processes") == 1
     threads = torch.get_num_threads()
     torch.set_num_threads(1)  # as under torchrun, so that sums round alike
@@ -44,9 +46,9 @@ def test_two_processes_alternate_as_one_that_accumulates(command, train_briefly,
     torch.testing.assert_close(learned(tmp_path / "two"), learned(tmp_path / "one"))
 
     options = ("--weights", tmp_path / "two", "--precision=fp32", "--device=cpu", "--split", odd)
-    command("predict", scenes / "masks", *options, "--out", tmp_path / "maps")
+    command("predict", unseen, *options, "--out", tmp_path / "maps")
     (scores,) = json.loads((tmp_path / "two/scores.json").read_text()).values()
-    expected = score_folder(tmp_path / "maps", scenes / "masks", str(odd))
+    expected = score_folder(tmp_path / "maps", unseen, str(odd))
     assert scores["count"] == 7
     assert scores == pytest.approx(expected, abs=1e-4)  # Other batches round otherwise.
 

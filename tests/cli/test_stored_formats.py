@@ -1,14 +1,17 @@
 """What earlier releases stored must open whole."""
 
 import json
+import shutil
 
 import pytest
 import torch
+from safetensors import safe_open
 from safetensors.torch import save_file
 
 from fastsod.models import load_model
 from tests.runs import settings, weights
 
+FORMAT_2_FINGERPRINT = "56f401dcfc7438e4a798a04bf5f40f09ffebe204ff9841a793892475ad755ffe"
 FORMAT_1_HEADER = """{"format": 1, "depth": "near-high", "model": {"architecture": "dmsf",
 "backbone": "lcnet_035", "image_size": 64, "context_width": 96,
 "decoder_widths": [16, 24, 32, 64, 96]}}"""
@@ -38,3 +41,16 @@ def test_format_1_config(command, old_run, tmp_path):
     stored, repeated = json.loads(FORMAT_1_CONFIG), settings(tmp_path / "again")
     assert all(repeated[key] == stored[key] for key in stored.keys() - {"out", "versions"})
     command("train", "--resume", "--out", old_run, fails="start a new run from it with --init")
+
+
+def test_a_format_2_run_that_validated_on_its_training_images_resumes(command, rgbd_run, tmp_path):
+    run = shutil.copytree(rgbd_run, tmp_path / "run")
+    newer = ("allow_overlap", "val_share", "mask_encoding", "label_orientation", "terms")
+    stored = {key: value for key, value in settings(run).items() if key not in newer}
+    (run / "config.json").write_text(json.dumps(stored | {"format": 2}))
+    with safe_open(run / "last.safetensors", "pt") as file:
+        header = json.loads(file.metadata()["fastsod"])
+    del header["provenance"]
+    header["training"]["data"] = FORMAT_2_FINGERPRINT
+    save_file(weights(run, "last"), run / "last.safetensors", {"fastsod": json.dumps(header)})
+    assert "from step 3" in command("train", "--resume", "--steps=4", "--out", run)

@@ -1,4 +1,5 @@
 import json
+import os
 import subprocess
 import sys
 
@@ -6,7 +7,7 @@ import pytest
 import torch
 
 from fastsod.train import objective
-from tests.runs import log_rows
+from tests.runs import BRIEF, log_rows
 
 
 def test_the_demo_learns_to_segment_unseen_scenes(command, tmp_path, monkeypatch):
@@ -95,3 +96,14 @@ def test_a_mistake_gets_one_message_and_can_be_retried(
 def test_the_module_is_the_same_command():
     usage = subprocess.check_output([sys.executable, "-m", "fastsod.train", "--help"], text=True)
     assert "--data DIR|demo" in usage
+
+
+@pytest.mark.parametrize("backbone", ["mobileone_s0", "repvgg_a0", "dm_nfnet_f0"])
+def test_backbones_with_strided_pointwise_layers_or_scalar_parameters(scenes, tmp_path, backbone):
+    """In a process of its own, on the oneDNN kernels that corrupt the heap for such layers."""
+    arguments = [f"--backbone={backbone}", "--precision=fp32", "--data", scenes / "masks"]
+    command = [sys.executable, "-m", "fastsod.train", *BRIEF, *arguments, "--out", tmp_path]
+    subprocess.run(
+        command, check=True, timeout=600, env=os.environ | {"ONEDNN_MAX_CPU_ISA": "AVX2"}
+    )
+    assert len(log_rows(tmp_path)) == 3

@@ -7,7 +7,7 @@ import pytest
 import torch
 from PIL import Image
 
-from fastsod.data import images
+from fastsod.data import grey_maps
 from fastsod.data.augment import Augmentation, recolour, sampling_grid
 from fastsod.data.batches import Batches
 from fastsod.data.demo import write_scenes
@@ -48,7 +48,7 @@ def test_labels_stay_on_their_own_pixels_in_mixed_batches(samples):
 
 
 def test_holes_follow_the_augmentation(samples, tmp_path):
-    np.save(holed := tmp_path / "a.npy", images.read_mask(samples[0].mask).astype(float))
+    np.save(holed := tmp_path / "a.npy", samples[0].read_mask().salient * 2.0)
     (batch,) = take([replace(samples[0], depth=holed)], 1)
     assert set(batch.valid[batch.mask > 0.99].tolist()) == {True}
     assert set(batch.valid[batch.mask < 0.01].tolist()) == {False}
@@ -73,9 +73,9 @@ def test_the_grid_is_torchs():
     torch.testing.assert_close(sampling_grid(views, 9), expected)
 
 
-@pytest.mark.parametrize("resampling", images.RESAMPLING)
+@pytest.mark.parametrize("resampling", grey_maps.RESAMPLING)
 def test_training_and_prediction_resize_alike(samples, resampling):
-    expected = images.resize(np.asarray(Image.open(samples[0].image)), 50, resampling)
+    expected = grey_maps.resize(np.asarray(Image.open(samples[0].image)), 50, resampling)
     np.testing.assert_allclose(decode(samples[0], 50, resampling).colour[..., :3], expected, atol=1)
 
 

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pybind11
 
-from fastsod.threads import usable_cores
+from fastsod.host import usable_cores
 
 CSRC = Path(__file__).parents[2] / "csrc"
 INCLUDES = [f"-I{path}" for path in (CSRC, pybind11.get_include(), sysconfig.get_path("include"))]

@@ -10,6 +10,7 @@ from benchmarks.peers import pysodmetrics_scores
 from fastsod.doctor.samples import metrics_arguments
 from fastsod.metrics import SaliencyMetrics
 from fastsod.metrics.inputs import prepare, resize_bilinear
+from fastsod.pixels import foreground
 from tests.backends import HAS_GPU
 from tests.datasets import score_folder
 from tests.real_data import real_data
@@ -154,3 +155,11 @@ def test_bad_input_is_refused_and_leaves_no_trace(pred, mask, message):
         metrics.update(pred, mask)
     with pytest.raises(fastsod.InputError, match="nothing to score"):
         metrics.compute()
+
+
+@pytest.mark.parametrize("convert", [np.asarray, torch.from_numpy])
+def test_a_mask_of_class_numbers_is_never_silently_empty(convert):
+    classes = np.uint8([[0, 1, 2, 255], [0, 0, 20, 0]])
+    graded = np.uint8([[0, 1, 2, 255], [0, 21, 128, 129]])
+    masks = foreground(convert(np.stack([classes, graded])))
+    np.testing.assert_array_equal(masks, [(classes > 0) & (classes < 255), graded > 128])

@@ -1,5 +1,6 @@
 """What test_contract.py leaves: attention's tiles, routes, chunks and memory."""
 
+import random
 from functools import partial
 
 import pytest
@@ -12,7 +13,15 @@ from fastsod.backend import current_backend
 from fastsod.doctor.samples import attention_arguments
 from fastsod.extensions import triton_kernels
 from fastsod.ops import attention_cpu, nonlocal_attention
-from tests.backends import CPP, GPU, INTERPRETER, TRITON_TARGETS, assert_matches_reference, run_on
+from tests.backends import (
+    CPP,
+    GPU,
+    INTERPRETER,
+    REFERENCE,
+    TRITON_TARGETS,
+    assert_matches_reference,
+    run_on,
+)
 
 on_every_kernel = pytest.mark.parametrize("target", TRITON_TARGETS)
 
@@ -119,3 +128,51 @@ def test_sizes_must_agree(name, shape):
     arguments = dict(zip("qkv", attention_arguments(2, 5, 7, 8, 3), strict=True))
     with pytest.raises(fastsod.InputError, match=f"^{name} must have shape"):
         nonlocal_attention(**arguments | {name: torch.zeros(shape)})
+
+
+def error_bounds(q, k, v, grad_out, scale, dtype):
+    """Those of docs/ops.md, for the result and the gradients of q, k and v."""
+    q_norm, k_norm, v_norm, g_norm = (x.norm(dim=2).max() for x in (q, k, v, grad_out))
+    rounding = (
+        torch.finfo(dtype).eps + torch.finfo(torch.float32).eps * abs(scale) * q_norm * k_norm
+    )
+    load = (scale * q @ k.mT).softmax(dim=2).sum(dim=1).max().clamp_min(1)
+    logit_grad = abs(scale) * g_norm * v_norm
+    terms = (v_norm, logit_grad * k_norm, load * logit_grad * q_norm, load * g_norm)
+    return [2 * rounding * term for term in terms]
+
+
+@on_every_kernel
+def test_the_stated_bound_holds_at_few_keys_and_saturating_scales(target):
+    is_slow = target.backend == "triton" or target.device == "cuda"
+    dtypes = [torch.float32, torch.float16] + [torch.bfloat16] * (target.backend != "triton")
+    axes = [(1, 2), (1, 3, 17, 70), (2, 3, 5, 9, 40, 300), (1, 3, 16, 70, 512), (1, 3, 17, 170)]
+    choose = random.Random(0).choice
+    for _ in range(6 if is_slow else 200):
+        sizes, dtype, scale = list(map(choose, axes)), choose(dtypes), choose([1, 0.1, 30, -3])
+        op = partial(nonlocal_attention, scale=scale)
+        inputs = attention_arguments(*sizes)
+        *inputs, grad_out = (x.to(dtype).double() for x in (*inputs, torch.randn_like(op(*inputs))))
+        exact = run_on(REFERENCE, op, inputs, grad_out, torch.float64)
+        actual = run_on(target, op, inputs, grad_out, dtype)
+        bounds = error_bounds(*inputs, grad_out, scale, dtype)
+        for result, expected, bound in zip(actual, exact, bounds, strict=True):
+            assert (result - expected).abs().max() <= bound, (sizes, dtype, scale)
+
+
+@on_every_kernel
+def test_one_key_gives_queries_and_keys_no_gradient(target):
+    inputs = attention_arguments(2, 9, 1, 70, 17)
+    out, grad_q, grad_k, _ = run_on(target, nonlocal_attention, inputs, torch.randn(2, 9, 17))
+    assert torch.equal(out, inputs[2].expand(2, 9, 17))
+    assert not grad_q.any()
+    assert not grad_k.any()
+
+
+@pytest.mark.parametrize("start", [1.0, 0.3])
+def test_a_learnt_scale_gets_its_gradient(start):
+    q, k, v = attention_arguments(2, 5, 7, 8, 3)
+    scale, same = (torch.tensor([start], requires_grad=True) for _ in range(2))
+    nonlocal_attention(q, k, v, scale).square().sum().backward()
+    ((same * q @ k.mT).softmax(dim=2) @ v).square().sum().backward()
+    torch.testing.assert_close(scale.grad, same.grad)

@@ -5,6 +5,7 @@ import mmap
 import pytest
 import torch
 from hypothesis import given, settings, strategies
+from torch.autograd import forward_ad
 
 import fastsod
 from fastsod.doctor.agreement import as_leaf, random_grad_out, value_and_gradients
@@ -223,3 +224,24 @@ def test_a_second_derivative_is_refused_not_zero(op, target):
     (grad,) = torch.autograd.grad(op.function(*leaves).square().sum(), leaves[0], create_graph=True)
     with pytest.raises(RuntimeError, match="no autograd formula"):
         value_and_gradients(lambda _: grad, leaves[:1], torch.ones_like(grad))
+
+
+@pytest.mark.parametrize("op", DIFFERENTIABLE.values(), ids=DIFFERENTIABLE)
+@pytest.mark.parametrize("interface", ["jvp", "dual", "jacfwd"])
+def test_forward_mode_gives_the_derivative_not_zero(op, interface):
+    first, *others = op.make(*op.ragged)
+    tangent, weights = torch.randn_like(first), random_grad_out(op.function, [first, *others])
+
+    def total(x):
+        return (op.function(x, *others) * weights).sum()
+
+    if interface == "jvp":
+        actual = torch.func.jvp(total, (first,), (tangent,))[1]
+    elif interface == "jacfwd":
+        along = torch.func.jacfwd(lambda t: total(first + t * tangent), randomness="same")
+        actual = along(torch.zeros(()))
+    else:
+        with forward_ad.dual_level():
+            actual = forward_ad.unpack_dual(total(forward_ad.make_dual(first, tangent))).tangent
+    (grad,) = torch.autograd.grad(total(first.requires_grad_()), first)
+    assert actual == pytest.approx(float((grad * tangent).sum()), rel=1e-3)

@@ -1,0 +1,117 @@
+"""The library in other people's processes: quotas, forks, threads and copies."""
+
+import copy
+import pickle
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+import torch
+from torch.nn.utils import prune
+
+import fastsod
+from fastsod import host
+from fastsod.metrics import SaliencyMetrics
+from fastsod.models import load_model
+from fastsod.train.config import TrainConfig
+from fastsod.train.processes import Processes
+from fastsod.train.updates import _cache_bytes
+
+PHOTO = np.random.default_rng(0).integers(0, 256, (6, 8, 3), np.uint8).repeat(9, 0).repeat(9, 1)
+CONTAINERS = {
+    "version 2": ("0::/", {"cpu.max": "100000 100000", "memory.max": "400000000"}),
+    "a parent's limits": (
+        "0::/pod/app",
+        {
+            "pod/cpu.max": "50000 100000",
+            "pod/memory.max": "400000000",
+            "pod/app/cpu.max": "max 100000",
+        },
+    ),
+    "version 1": (
+        "4:memory:/docker/a\n3:cpu,cpuacct:/docker/a",
+        {
+            "cpu/cpu.cfs_quota_us": "100000",
+            "cpu/cpu.cfs_period_us": "100000",
+            "memory/memory.limit_in_bytes": "400000000",
+        },
+    ),
+}
+
+
+@pytest.fixture(params=CONTAINERS)
+def container(request, tmp_path, monkeypatch):
+    membership, files = CONTAINERS[request.param]
+    for name, text in {"own": membership, **files}.items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(text + "\n")
+    monkeypatch.setattr(host, "CGROUP_ROOT", tmp_path)
+    monkeypatch.setattr(host, "OWN_CGROUPS", tmp_path / "own")
+    monkeypatch.delenv("OMP_NUM_THREADS", raising=False)
+    threads = torch.get_num_threads()
+    host._core_quota.cache_clear()
+    yield
+    host._core_quota.cache_clear()
+    torch.set_num_threads(threads)
+
+
+def test_the_cache_and_the_threads_follow_a_containers_quota(container):
+    torch.set_num_threads(4)
+    host.fit_torch_to_quota()
+    assert (host.usable_cores(), torch.get_num_threads()) == (1, 1)
+    assert _cache_bytes(TrainConfig.of({"data": "demo"}), Processes()) == 1e8
+
+
+def test_a_predictor_works_in_a_forked_worker():
+    script = """
+import multiprocessing, numpy, torch, fastsod
+torch.set_num_threads(2)
+photo = numpy.random.default_rng(0).integers(0, 256, (60, 80, 3), numpy.uint8)
+predictor = fastsod.Predictor(device="cpu")
+expected = predictor(photo)
+def work(is_new):
+    return (fastsod.Predictor(device="cpu") if is_new else predictor)(photo)
+with multiprocessing.get_context("fork").Pool(2) as pool:
+    maps = pool.map_async(work, [False, True]).get(120)
+print(all((item == expected).all() for item in [*maps, predictor(photo)]), torch.get_num_threads())
+"""
+    assert subprocess.check_output([sys.executable, "-c", script]) == b"True 2\n"
+
+
+@pytest.mark.parametrize(
+    "duplicate", [copy.deepcopy, lambda item: pickle.loads(pickle.dumps(item))]
+)
+def test_a_copied_predictor_gives_the_same_maps(duplicate):
+    predictor = fastsod.Predictor()
+    expected = predictor(PHOTO)
+    other = duplicate(predictor)
+    del predictor
+    np.testing.assert_array_equal(other(PHOTO), expected)
+
+
+def test_a_predictor_and_the_callers_model_leave_each_other_alone():
+    model = load_model("bundled").train()
+    prune.identity(model.saliency_fusion.conv, "weight")
+    seed = torch.get_rng_state()
+    predictor, expected = fastsod.Predictor(model), fastsod.Predictor()(PHOTO)
+    assert model.training
+    assert torch.equal(torch.get_rng_state(), seed)
+    with torch.no_grad():
+        for parameter in model.double().parameters():
+            parameter.zero_()
+    np.testing.assert_array_equal(predictor(PHOTO), expected)
+
+
+def test_threads_share_one_accumulator_and_lose_no_image():
+    metrics, mask = SaliencyMetrics(per_image=True), np.tri(8, dtype=bool)
+    interval = sys.getswitchinterval()
+    sys.setswitchinterval(1e-6)
+    try:
+        with ThreadPoolExecutor(4) as pool:
+            list(pool.map(lambda n: metrics.update(mask ^ (n % 4 == 0), mask), range(1000)))
+    finally:
+        sys.setswitchinterval(interval)
+    assert (metrics.compute()["count"], metrics.compute()["mae"]) == (1000, 0.25)
+    assert len(metrics.per_image()["s"]) == 1000
