@@ -50,7 +50,10 @@ class Mask(NamedTuple):
 class _Look(NamedTuple):
     levels: NDArray[np.uint8]  # (H, W); 0 and 255 for the kinds that need no decision
     kind: Kind
-    is_soft: bool = False
+
+    @property
+    def is_soft(self) -> bool:
+        return int(np.count_nonzero(Image.fromarray(self.levels).histogram())) > MOST_CLASSES
 
 
 def _one_soft_colour(rgb: Values, path: Path) -> NDArray[np.bool_]:
@@ -108,18 +111,17 @@ def _is_drawn_in_black_and_white(values: Values, alpha: NDArray[np.uint8]) -> bo
 
 
 def _grey_look(levels: NDArray[np.uint8]) -> _Look:
-    if (levels + np.uint8(1)).max() <= 1:  # 255 wraps round to 0.
-        return _Look(levels, Kind.BINARY if levels.any() else Kind.BLACK)
-    counts = np.array(Image.fromarray(levels).histogram())
-    top = int(counts[:VOID].nonzero()[0].max())
-    if counts[VOID]:
-        is_voided = top <= LARGEST_CLASS and counts[1:VOID].sum() > STRAY_SHARE * counts[VOID]
-        kind = Kind.VOIDED if is_voided else Kind.GRADED
-    elif top <= LARGEST_CLASS:
-        kind = Kind.ZERO_ONE if top == 1 else Kind.NUMBERED
-    else:
-        kind = Kind.FAINT if top <= MASK_THRESHOLD else Kind.GRADED
-    return _Look(levels, kind, int(np.count_nonzero(counts)) > MOST_CLASSES)
+    top = int((levels + np.uint8(1)).max()) - 1  # the highest level but 255, which wraps round
+    has_white = levels.max() == VOID
+    if top <= 0:
+        return _Look(levels, Kind.BINARY if has_white else Kind.BLACK)
+    if top > LARGEST_CLASS:
+        return _Look(levels, Kind.GRADED if has_white or top > MASK_THRESHOLD else Kind.FAINT)
+    if has_white:
+        white_count = np.count_nonzero(levels == VOID)
+        are_strays = np.count_nonzero(levels) - white_count <= STRAY_SHARE * white_count
+        return _Look(levels, Kind.GRADED if are_strays else Kind.VOIDED)
+    return _Look(levels, Kind.ZERO_ONE if top == 1 else Kind.NUMBERED)
 
 
 def _look(path: Path) -> _Look:
@@ -157,7 +159,8 @@ def _evidence(paths: Sequence[Path]) -> dict[Path, tuple[Kind, bool]]:
     for most in (PLAIN_EVIDENCE, EVIDENCE_FILES):
         for path in evenly_spaced(paths, most):
             with noting([]):  # A bad file is named when its own turn comes.
-                found[path] = found.get(path) or _look(path)[1:]
+                if path not in found:
+                    found[path] = ((look := _look(path)).kind, look.is_soft)
         if found and all(kind in (Kind.BINARY, Kind.GRADED) for kind, _ in found.values()):
             break
     return found
@@ -203,7 +206,7 @@ class MaskReader:
             raise InputError(f"{path} numbers its classes without a 0; make the background 0")
 
     def __call__(self, path: Path) -> Mask:
-        levels, kind, is_soft = look = _look(path)
+        levels, kind = look = _look(path)
         if not self.is_given:
             self._check(look, path)
         if kind == Kind.ZERO_ONE:
@@ -211,8 +214,8 @@ class MaskReader:
         has_numbers = self.has_classes and kind not in (Kind.COLOURED, Kind.CUT_OUT)
         if kind == Kind.BINARY:
             has_numbers = self.white_is_void
-        elif kind == Kind.GRADED and is_soft:
-            has_numbers = has_numbers and self.is_given
+        elif kind == Kind.GRADED and has_numbers and look.is_soft:
+            has_numbers = self.is_given
         if not has_numbers:
             return Mask(levels > MASK_THRESHOLD, kind)
         has_void = levels.max() == VOID

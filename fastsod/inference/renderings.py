@@ -49,7 +49,7 @@ class Prediction:
 
     def saliency(self) -> NDArray[np.float32]:
         if self._object_alpha is not None:
-            return self._object_alpha / np.float32(255)
+            return np.divide(self._object_alpha, 255, dtype=np.float32)
         with torch.inference_mode():
             saliency = self._enlarged("saliency").clamp_(0, 1).numpy()
         if self._alpha is not None:  # What is clear is not salient.

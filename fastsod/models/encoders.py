@@ -1,7 +1,7 @@
 """Encoders: five feature maps from an image, finest first."""
 
 from collections.abc import Sequence
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from functools import partial
 from typing import Any
 
@@ -46,8 +46,10 @@ def create_with_timm(name: str, pretrained: bool, **options: Any) -> Any:
     if not timm.is_model(name):
         raise InputError(f"timm has no backbone {name!r}; see timm.list_models()")
     # It would warn that the classifier's weights go unused.
+    # Some backbones compute with tensors as they are built, which the meta device cannot do.
+    device = torch.device("cpu") if torch.get_default_device().type == "meta" else nullcontext()
     try:
-        with quiet_loggers("timm.models._builder"):
+        with quiet_loggers("timm.models._builder"), device:
             return timm.create_model(name, pretrained=pretrained, **options)
     except Exception as error:  # timm and the hub share no base class for theirs.
         cure = "choose another --backbone" + (", or pass --no-pretrained" if pretrained else "")

@@ -76,7 +76,7 @@ def test_images_in_a_batch_do_not_mix(name, backbone):
 def test_networks_run_the_kernels(name, backbone, op):
     model = untrained(name, backbone)
     with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU]) as profile:
-        model(*inputs_for(model, 2, 32, 32)).saliency[0].sum().backward()
+        model(*inputs_for(model, 2, 64, 64)).saliency[0].sum().backward()
     assert {f"fastsod::{op}", f"fastsod::{op}_backward"} <= {
         event.name for event in profile.events()
     }
