@@ -6,6 +6,7 @@ The extensions neither include nor link torch, so one build serves every torch v
 import os
 import platform
 import re
+import runpy
 import shlex
 import shutil
 import subprocess
@@ -39,11 +40,12 @@ NVCC_FLAGS = [
     *("-gencode=arch=compute_80,code=sm_80", "-gencode=arch=compute_89,code=sm_89"),
     "-gencode=arch=compute_90,code=[sm_90,compute_90]",
 ]
-AVX2 = ["-mavx2", "-mfma"]
-AVX512 = [*AVX2, "-mavx512f", "-mavx512bw", "-mavx512dq", "-mavx512vl", "-mprefer-vector-width=512"]
-INSTRUCTION_SETS: dict[str, list[str]] = {"portable": []}
-if platform.machine() == "x86_64":
-    INSTRUCTION_SETS |= {"avx2": AVX2, "avx512": AVX512, "avx512bf16": [*AVX512, "-mavx512bf16"]}
+NATIVE = runpy.run_path(str(CSRC.parent / "fastsod/native/instruction_sets.py"))
+INSTRUCTION_SETS: dict[str, tuple[str, ...]] = {
+    name: features
+    for name, features in NATIVE["INSTRUCTION_SETS"].items()
+    if platform.machine() == "x86_64" or not features
+}
 
 
 def report(message: str) -> None:
@@ -94,6 +96,7 @@ class NinjaBuild(build_ext):
         folder.mkdir(parents=True, exist_ok=True)
         openmp = openmp_flags(folder)
         self.settle_bf16(folder)
+        CXX_FLAGS.append(NATIVE["features_macro"](INSTRUCTION_SETS))
         with (folder / "build.ninja").open("w") as file:
             writer = ninja.Writer(file, width=10_000)
             writer.rule("compile", "$tool -MD -MF $out.d -c $in -o $out", depfile="$out.d")
@@ -107,15 +110,15 @@ class NinjaBuild(build_ext):
             sys.exit(f"fastsod's kernels did not compile; the cause is above.{cure}")
 
     def settle_bf16(self, folder: Path) -> None:
-        """Leave that build out if the compiler predates it; else tell the others that it exists."""
+        """Leave that build out if the compiler predates it."""
         if "avx512bf16" not in INSTRUCTION_SETS:
             return
         if compiles(
             'int main() { return __builtin_cpu_supports("avx512bf16"); }', "-mavx512bf16", folder
         ):
-            CXX_FLAGS.append("-DFASTSOD_BUILDS_AVX512BF16")
             return
         report("this compiler lacks AVX-512 BF16, so bf16 will be multiplied as fp32")
+        del INSTRUCTION_SETS["avx512bf16"]
         self.extensions = [item for item in self.extensions if not item.name.endswith("bf16")]
 
     def describe(self, writer: ninja.Writer, extension: Extension, openmp: list[str]) -> None:
@@ -125,7 +128,9 @@ class NinjaBuild(build_ext):
         objects = []
         for source in (Path(name).resolve() for name in extension.sources):
             tool = [str(NVCC), *NVCC_FLAGS] if source.suffix == ".cu" else cxx
-            if source.stem == "module":  # Bindings gain nothing from optimising but build time.
+            if (
+                source.parent.name == "bindings"
+            ):  # Bindings gain nothing from optimising but build time.
                 tool = [*tool, "-O1", f"-DFASTSOD_MODULE={module}"]
             objects.append(f"{module}/{source.stem}.o")
             writer.build(objects[-1], "compile", str(source), variables={"tool": command(tool)})
@@ -139,13 +144,20 @@ def command(words: list[str]) -> str:
 
 
 def sources(device: str) -> list[str]:
-    paths = [*(CSRC / device).glob("*.cpp"), *(CSRC / device).glob("*.cu")]
+    paths = [*(CSRC / device).rglob("*.cpp"), *(CSRC / device).rglob("*.cu")]
+    paths.append(CSRC / "bindings" / f"{device}.cpp")
     return sorted(str(path.relative_to(CSRC.parent)) for path in paths)
 
 
+def target_flags(features: tuple[str, ...]) -> list[str]:
+    return [f"-m{name}" for name in features] + ["-mprefer-vector-width=512"] * (
+        "avx512f" in features
+    )
+
+
 extensions = [
-    Extension(f"fastsod._cpu_{name}", sources("cpu"), extra_compile_args=flags)
-    for name, flags in INSTRUCTION_SETS.items()
+    Extension(f"fastsod._cpu_{name}", sources("cpu"), extra_compile_args=target_flags(features))
+    for name, features in INSTRUCTION_SETS.items()
 ]
 if NVCC:
     extensions.append(Extension("fastsod._cuda", sources("cuda")))

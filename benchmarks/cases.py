@@ -7,9 +7,9 @@ import pytest
 import torch
 
 import fastsod
-from fastsod.device import Placement
-from fastsod.doctor.agreement import as_leaf
-from fastsod.extensions import instruction_sets
+from fastsod.native.extensions import instruction_sets
+from fastsod.ops.placement import Placement
+from fastsod.testing.agreement import as_leaf
 
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 OURS, REFERENCE = "fastsod", "reference"

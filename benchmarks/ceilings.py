@@ -5,7 +5,7 @@ from functools import cache
 
 import torch
 
-from fastsod.extensions import cpu_extension
+from fastsod.native.extensions import cpu_extension
 
 
 def finish(device: str) -> None:

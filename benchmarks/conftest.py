@@ -10,7 +10,7 @@ import torch
 from benchmarks import ceilings
 from benchmarks.cases import DEVICE, OURS
 from benchmarks.memory import peak_bytes
-from fastsod.extensions import instruction_sets, keep_freed_memory
+from fastsod.native.extensions import instruction_sets, keep_freed_memory
 
 SECONDS_PER_WAY = 0.6 if DEVICE == "cpu" else 0.1
 SAMPLED_VALUES = 4096

@@ -22,7 +22,7 @@ from fastsod.data.dataset import open_dataset
 from fastsod.data.layout import locate
 from fastsod.data.order import SampleOrder
 from fastsod.data.store import Store
-from fastsod.extensions import keep_freed_memory
+from fastsod.native.extensions import keep_freed_memory
 
 SIDE, LARGEST_SIDE, BATCH_SIZE, STEPS, ROUNDS = 224, 272, 10, 30, 5
 

@@ -24,9 +24,10 @@ from benchmarks.cases import DEVICE, HAS_FAST_BF16
 from benchmarks.memory import peak_bytes, return_freed_memory
 from benchmarks.table import FLOOR_MARGIN
 from benchmarks.twins import random_inputs, twins
-from fastsod.device import DTYPES, Placement
-from fastsod.extensions import keep_freed_memory
-from fastsod.ops.convolution_schemes import multiply_adds
+from fastsod.graph import freeze
+from fastsod.native.extensions import keep_freed_memory
+from fastsod.ops.layers.conv_schemes import multiply_adds
+from fastsod.ops.placement import DTYPES, Placement
 
 PRECISIONS = ["fp32", "bf16"] if HAS_FAST_BF16 else ["fp32"]
 BATCH_SIZES = {"dmsf": 10, "wgi": 2}
@@ -56,7 +57,7 @@ def in_fresh_process(function, *arguments):
 
 
 def milliseconds(ways, rounds):
-    """Medians. The ways take turns, so that a busy spell slows them all."""
+    """Medians. The implementations are timed alternately, so that drift affects all alike."""
     times = {name: [] for name in ways}
     for _ in range(rounds + 1):
         for name, work in ways.items():
@@ -89,7 +90,7 @@ def floor_ms(model, inputs, precision):
         display=False, custom_mapping={torch.ops.aten.convolution: convolution}
     )
     with fastsod.use_backend("reference"), torch.no_grad(), counter:
-        copy.deepcopy(model)(*(item[:1] for item in inputs))
+        freeze(copy.deepcopy(model).eval())(*(item[:1] for item in inputs))
     rate = ceilings.operations_per_second(DEVICE, DTYPES[precision], allows_tf32=True)
     return 1000 * len(inputs[0]) * counter.get_total_flops() / rate
 
@@ -129,7 +130,7 @@ def eager_predictor(literal, side, photo, depth):
 
 
 def predictor_rows(name):
-    """One 640×480 array, in a process left as `Predictor` leaves it. The eager way shares that."""
+    """From one 640×480 array to its map."""
     model, literal = twins(name)
     photo = np.random.default_rng(0).integers(0, 256, (480, 640, 3), np.uint8)
     depth, side = photo[..., 0].copy() if model.reads_depth else None, model.config.image_size
@@ -200,13 +201,43 @@ def inference_rows(name):
 
         ways = {"ours": lambda predictor=predictor: predictor.run(*inputs), "compiled": run_stock}
         if precision == "fp32":
-            torch.testing.assert_close(ways["ours"]()[0], run_stock().sigmoid(), atol=0.02, rtol=0)
+            exact = run_stock().sigmoid()
             ways["ONNX Runtime"] = onnx_runtime(literal, [item.cpu() for item in inputs])
+        assert_as_close(ways["ours"]()[0], run_stock().float().sigmoid(), exact)
         times, floor = milliseconds(ways, 9), floor_ms(model, inputs, precision)
         rows.append(
             row(name, f"Inference, {precision}", precision, times.pop("ours"), times, floor)
         )
     return rows
+
+
+def heads_of(outputs):
+    return [outputs] if torch.is_tensor(outputs) else [head for maps in outputs for head in maps]
+
+
+def assert_as_close(ours, stock, exact):
+    """Ours may be four times as far from the fp32 result as the stock way in that precision."""
+    allowed = max(4 * torch.dist(stock, exact), 1e-3 * exact.norm())
+    assert torch.dist(ours, exact) <= allowed, "the results differ, so timing them is pointless"
+
+
+def check_training(ours, stock, inputs, precision):
+    """Every head, and the norm of the gradient, of two networks with the same weights."""
+
+    def results(network, precision):
+        torch.manual_seed(0)  # for dropout
+        with autocast(precision):
+            heads = heads_of(network(*inputs))
+        heads = torch.cat([head.float().flatten() for head in heads])
+        grads = torch.autograd.grad(F.softplus(heads).mean(), list(network.parameters()))
+        return heads.detach(), torch.nn.utils.get_total_norm(grads)
+
+    actual, expected = results(ours, precision), results(stock, precision)
+    exact = expected if precision == "fp32" else results(stock, "fp32")
+    assert_as_close(actual[0], expected[0], exact[0])
+    torch.testing.assert_close(
+        actual[1], exact[1], rtol=0.02 if precision == "fp32" else 0.2, atol=0
+    )
 
 
 def training_step(network, inputs, precision):
@@ -215,7 +246,7 @@ def training_step(network, inputs, precision):
 
     def step():
         with autocast(precision):
-            heads = [head for maps in network(*inputs) for head in maps]
+            heads = heads_of(network(*inputs))
         sum(F.softplus(head.float()).mean() for head in heads).backward()
         optimiser.step()
         optimiser.zero_grad()
@@ -227,7 +258,7 @@ def training_parts(name):
     model, literal = twins(name)
     inputs = random_inputs(model, BATCH_SIZES[name], model.config.image_size)
     return (
-        model.to(DEVICE),
+        fastsod.optimize(model.to(DEVICE)),
         literal,
         [item.to(DEVICE, memory_format=torch.channels_last) for item in inputs],
     )
@@ -238,6 +269,7 @@ def training_rows(name):
     model, literal, inputs = training_parts(name)
     rows, work = [], f"Step of {BATCH_SIZES[name]}"
     for precision in PRECISIONS:
+        check_training(model, channels_last(literal), inputs, precision)
         ways = {"ours": model, "compiled": compiled(literal)}
         ways = {way: training_step(network, inputs, precision) for way, network in ways.items()}
         if precision == PRECISIONS[-1]:

@@ -10,9 +10,9 @@ from pathlib import Path
 
 import fastsod
 from fastsod.data.listing import list_files
-from fastsod.extensions import keep_freed_memory
 from fastsod.inference.batching import predict_in_batches
 from fastsod.inference.files import predict_files
+from fastsod.native.extensions import keep_freed_memory
 
 
 def seconds(work):

@@ -12,8 +12,8 @@ from benchmarks.cases import (
     on_backend,
 )
 from benchmarks.literal import attention_by_bmm, attention_by_sdpa
-from fastsod.doctor.samples import attention_arguments
 from fastsod.ops import nonlocal_attention
+from fastsod.testing.samples import attention_arguments
 
 STOCK = {"SDPA": attention_by_sdpa, "bmm": attention_by_bmm}
 

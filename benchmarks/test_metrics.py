@@ -2,8 +2,8 @@ import torch
 
 from benchmarks.cases import DEVICE, REFERENCE, Case, benchmarked, on_backend
 from benchmarks.peers import pysodmetrics_scores
-from fastsod.doctor.samples import metrics_arguments
 from fastsod.metrics import SaliencyMetrics
+from fastsod.testing.samples import metrics_arguments
 
 PEER = "PySODMetrics"
 

@@ -15,8 +15,9 @@ from benchmarks.cases import (
     on_backend,
 )
 from benchmarks.literal import wgi_as_printed
-from fastsod.doctor.samples import wgi_arguments
-from fastsod.ops import wgi_fusion, wgi_reference
+from fastsod.ops import wgi_fusion
+from fastsod.ops.wgi import reference
+from fastsod.testing.samples import wgi_arguments
 
 LEVELS = ((64, 256, 256), (128, 128, 128), (256, 64, 64), (512, 32, 32), (512, 16, 16))
 
@@ -37,7 +38,7 @@ def wgi_case(name, batch, levels, dtype, with_backward, is_planar=False, targets
             function = partial(every_level, wgi_as_printed)
         elif way == "compiled":  # All levels are one graph, which is the fastest for it.
             torch.compiler.reset()
-            function = torch.compile(partial(every_level, wgi_reference.wgi_fusion), dynamic=False)
+            function = torch.compile(partial(every_level, reference.wgi_fusion), dynamic=False)
         else:
             function = on_backend(way, partial(every_level, wgi_fusion))
         return differentiating(function, arguments(batch, levels, is_planar), dtype, with_backward)

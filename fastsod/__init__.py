@@ -3,12 +3,13 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from fastsod.backend import use_backend
-from fastsod.errors import InputError, KernelUnavailableError
-from fastsod.host import make_forks_safe
+from fastsod.native.backend import use_backend
+from fastsod.support.errors import InputError, KernelUnavailableError
+from fastsod.support.host import make_forks_safe
 
 if TYPE_CHECKING:
     from fastsod import metrics, nn, ops
+    from fastsod.graph import explain, optimize
     from fastsod.inference import Predictor
     from fastsod.models import create_model
 
@@ -18,15 +19,22 @@ __all__ = [
     "KernelUnavailableError",
     "Predictor",
     "create_model",
+    "explain",
     "metrics",
     "nn",
     "ops",
+    "optimize",
     "use_backend",
 ]
 
 make_forks_safe()
 
-_HOMES = {"Predictor": "fastsod.inference", "create_model": "fastsod.models"}
+_HOMES = {
+    "Predictor": "fastsod.inference",
+    "create_model": "fastsod.models",
+    "optimize": "fastsod.graph",
+    "explain": "fastsod.graph",
+}
 
 
 def __getattr__(name: str) -> Any:

@@ -4,13 +4,16 @@ It stands outside `fastsod.ops` because scoring arrays must not import torch.
 """
 
 from collections.abc import Sequence
+from importlib import import_module
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from fastsod.errors import InputError
-from fastsod.extensions import cpu_extension
+from fastsod.native.backend import current_backend
+from fastsod.native.extensions import cpu_extension
+from fastsod.native.structs import ImagePair
+from fastsod.support.errors import InputError
 
 # The orders of `Decided`, `Confusion` and `Column` in csrc/common/metrics.h.
 CURVES = (
@@ -54,7 +57,7 @@ def score_arrays(
     dense = [
         [np.ascontiguousarray(plane) for plane in pair] for pair in zip(preds, masks, strict=True)
     ]
-    images = [(pred.ctypes.data, mask.ctypes.data, *mask.shape) for pred, mask in dense]
+    images = [ImagePair(pred.ctypes.data, mask.ctypes.data, *mask.shape) for pred, mask in dense]
     rows = np.empty((len(images), COLUMNS))
     cpu_extension(backend).metrics(images, rows.ctypes.data, protocol, threads)
     return rows
@@ -62,6 +65,10 @@ def score_arrays(
 
 def score_confusions(counts: NDArray[np.float64]) -> NDArray[np.float64]:
     """(..., CURVES) for (..., CONFUSION)."""
+    if current_backend() == "reference":
+        reference = import_module("fastsod.ops.metrics.reference")  # It imports torch.
+        of_reference: NDArray[np.float64] = reference.score_confusions(counts)
+        return of_reference
     dense, scores = np.ascontiguousarray(counts), np.empty((*counts.shape[:-1], len(CURVES)))
     cpu_extension().score_confusions(dense.ctypes.data, scores.ctypes.data, dense[..., 0].size)
     return scores

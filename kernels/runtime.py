@@ -7,7 +7,7 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from fastsod.errors import KernelUnavailableError
+from fastsod.support.errors import KernelUnavailableError
 
 IS_INTERPRETED = triton.knobs.runtime.interpret
 SMALLEST_DOT = 16  # the least side of a tensor-core product

@@ -7,7 +7,7 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from fastsod.tensors import empty_map
+from fastsod.ops.tensors import empty_map
 
 from . import grouped_conv, wgi_gates
 from .grouped_conv import convolve_tile, mix_columns

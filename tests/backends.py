@@ -7,14 +7,14 @@ import pytest
 import torch
 
 import fastsod
-from fastsod.backend import INSTRUCTION_SETS
-from fastsod.doctor.agreement import (
+from fastsod.native.backend import INSTRUCTION_SETS
+from fastsod.native.extensions import instruction_sets
+from fastsod.testing.agreement import (
     as_leaf,
     find_disagreement,
     random_grad_out,
     value_and_gradients,
 )
-from fastsod.extensions import instruction_sets
 
 
 class Target(NamedTuple):

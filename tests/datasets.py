@@ -3,8 +3,8 @@
 from fastsod.data import LabelOptions
 from fastsod.data.dataset import open_dataset
 from fastsod.data.layout import LayoutFinder
-from fastsod.errors import raise_problems
 from fastsod.evaluation import Selection, evaluate
+from fastsod.support.errors import raise_problems
 
 
 def open_all(path, depth_near="auto", purpose="train", **labels):

@@ -5,13 +5,15 @@ import sys
 from pathlib import Path
 from types import SimpleNamespace
 
+import numpy as np
 import pytest
 import torch
 
 import fastsod
-from fastsod.backend import current_backend
+from fastsod.metrics import SaliencyMetrics
+from fastsod.native.backend import current_backend
 from fastsod.ops import dispatch
-from fastsod.ops.registration import constant_when_compiled
+from fastsod.ops.registry import constant_when_compiled
 
 
 def test_the_switch_is_undone_after_an_error():
@@ -21,7 +23,7 @@ def test_the_switch_is_undone_after_an_error():
 
 
 def test_the_environment_variable_is_the_same_switch():
-    code = "from fastsod.backend import current_backend; print(current_backend())"
+    code = "from fastsod.native.backend import current_backend; print(current_backend())"
     environment = os.environ | {"FASTSOD_BACKEND": "portable"}
     assert subprocess.check_output([sys.executable, "-c", code], env=environment) == b"portable\n"
 
@@ -38,7 +40,7 @@ def test_an_unbuilt_checkout_names_the_cure(tmp_path):
     source = Path(fastsod.__file__).parent
     shutil.copytree(source, tmp_path / "fastsod", ignore=shutil.ignore_patterns("*.so"))
     (tmp_path / "csrc").mkdir()
-    code = "from fastsod.extensions import cpu_extension; cpu_extension()"
+    code = "from fastsod.native.extensions import cpu_extension; cpu_extension()"
     # -S hides the installed package.
     result = subprocess.run(
         [sys.executable, "-S", "-c", code],
@@ -65,3 +67,15 @@ def test_our_mark_of_a_constant_is_torchs_own():
     marks = (constant_when_compiled, torch.compiler.assume_constant_result)
     ours, theirs = (vars(mark(lambda: 0)) for mark in marks)
     assert ours == theirs
+
+
+def test_the_reference_backend_needs_no_extension_to_pool_scores(monkeypatch):
+    def scores():
+        metrics = SaliencyMetrics(["pooled_iou"])
+        metrics.update(np.arange(64, dtype=np.uint8).reshape(8, 8), np.tri(8, dtype=bool))
+        return metrics.compute()
+
+    expected = scores()
+    monkeypatch.setattr("fastsod.score_rows.cpu_extension", pytest.fail)
+    with fastsod.use_backend("reference"):
+        assert scores()["pooled_iou"] == pytest.approx(expected["pooled_iou"])

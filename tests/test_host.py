@@ -12,9 +12,9 @@ import torch
 from torch.nn.utils import prune
 
 import fastsod
-from fastsod import host
 from fastsod.metrics import SaliencyMetrics
 from fastsod.models import load_model
+from fastsod.support import host
 from fastsod.train.config import TrainConfig
 from fastsod.train.processes import Processes
 from fastsod.train.updates import _cache_bytes

@@ -3,18 +3,23 @@ from pathlib import Path
 
 import fastsod
 
-# Each may import those before it. Modules directly inside the package come first of all.
+# Each may import those before it.
 ORDER = [
+    "support",
+    "native",
+    "score_rows",
     "recipes",
     "data",
     "ops",
     "metrics",
     "nn",
+    "graph",
     "models",
     "inference",
+    "export",
     "evaluation",
     "train",
-    "doctor",
+    "testing",
     "cli",
 ]
 
@@ -31,4 +36,4 @@ def test_imports_run_one_way():
                 found |= {(own, parts[1]) for parts in paths if parts[0] == "fastsod"}
     rank = {name: index for index, name in enumerate(ORDER)}
     assert ("cli", "train") in found
-    assert not [pair for pair in found if rank.get(pair[0], -1) < rank.get(pair[1], -1)]
+    assert not [pair for pair in found if rank[pair[0].removesuffix(".py")] < rank.get(pair[1], -1)]

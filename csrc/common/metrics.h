@@ -15,9 +15,9 @@ constexpr int kLevels = 256;
 constexpr double kEpsilon = 0x1p-52;
 
 struct Protocol {
-  int64_t with_weighted_f;  // Without it, that column is NaN.
-  int64_t normalises;       // whether a map is stretched to [0, 1]
-  int64_t is_matlab;        // whether halves, thresholds and ties go as in Fan's MATLAB scripts
+  int64_t weighted_f;  // Without it, that column is NaN.
+  int64_t normalise;   // whether a map is stretched to [0, 1]
+  int64_t matlab;      // whether halves, thresholds and ties go as in Fan's MATLAB scripts
 };
 
 // The scores of a yes-or-no decision for every pixel.

@@ -71,15 +71,19 @@ void resize_levels(const uint8_t* source, Size from, uint8_t* target, Size to);
 
 // The layers below take channels-last maps, of bf16 or of floats, with at least one value.
 
+// In the order of ACTIVATIONS in fastsod/ops/layers/activation.py.
+enum ActivationKind : int64_t { kLeaky, kRelu6, kHardSwish, kSilu };
+
 struct Activation {
-  const float* slope;  // below zero: 1 for none, 0 for ReLU
-  int64_t is_hard_swish;
+  int64_t kind;
+  float slope;  // of kLeaky, below zero: 1 for none, and 0 for ReLU
 };
 
-// A convolution that keeps the map's size. `tile` is the side of the outputs computed together: 1
-// for the direct way, and else Winograd's F(2, 3), F(2, 5) or, for floats, F(4, 3).
+// A convolution padded by half its reach, so that only `stride` changes the map's size. `height`
+// and `width` are the input's. `tile` is the side of the outputs computed together: 1 for the
+// direct way, and else, at stride 1, Winograd's F(2, 3), F(2, 5) or, for floats, F(4, 3).
 struct ConvSizes {
-  int64_t batch, height, width, inputs, outputs, side, dilation, tile, is_bfloat;
+  int64_t batch, height, width, inputs, outputs, side, stride, dilation, tile, is_bfloat;
 };
 
 int64_t packed_filter_words(ConvSizes sizes);
@@ -91,7 +95,7 @@ struct Part {
   int64_t channels;
 };
 // The input is its `parts` concatenated. `bias` and `residual` may be null, and are added before
-// the activation.
+// the activation, which is not SiLU.
 void convolve(const std::vector<Part>& parts, const float* packed, const float* bias,
               const void* residual, Activation activation, void* out, ConvSizes sizes, int threads);
 void filter_gradient(const void* input, const void* grad_out, float* grad_weight, float* grad_bias,
@@ -101,25 +105,29 @@ struct PixelSizes {
   int64_t pixels, channels, is_bfloat;
 };
 
-// `statistics` is (4, channels): mean, scale, bias and variance. `normalise` reads the first three.
+// `statistics` is (4, channels): mean, scale, bias and variance. `batch_norm_act` reads the first
+// three.
 void find_statistics(const void* map, const float* weight, const float* bias, double epsilon,
                      float* statistics, PixelSizes sizes, int threads);
-void normalise(const void* map, const float* statistics, Activation activation, void* out,
-               PixelSizes sizes, int threads);
+// `residual` may be null, and is added before the activation.
+void batch_norm_act(const void* map, const float* statistics, const void* residual,
+                    Activation activation, void* out, PixelSizes sizes, int threads);
 // `gradients` is (3, channels): of the weight, the bias, and each channel's part of the slope's.
-void normalise_backward(const void* grad_out, const void* map, const float* statistics,
-                        Activation activation, double epsilon, void* grad_map, float* gradients,
-                        PixelSizes sizes, int threads);
+// `residual` and `grad_residual` are null together.
+void batch_norm_act_backward(const void* grad_out, const void* map, const float* statistics,
+                             const void* residual, Activation activation, double epsilon,
+                             void* grad_map, void* grad_residual, float* gradients,
+                             PixelSizes sizes, int threads);
 
 struct WindowSizes {
   int64_t batch, channels, is_bfloat;
-  Size from, to;
+  Size source, target;
   int64_t side, stride, padding;
 };
 
-// `marks`, shaped like `out`, say where each maximum was.
-void max_pool(const void* map, void* out, uint8_t* marks, WindowSizes sizes, int threads);
-void max_pool_backward(const void* grad_out, const uint8_t* marks, void* grad_map,
+// `argmax`, shaped like `out`, say where each maximum was.
+void max_pool(const void* map, void* out, uint8_t* argmax, WindowSizes sizes, int threads);
+void max_pool_backward(const void* grad_out, const uint8_t* argmax, void* grad_map,
                        WindowSizes sizes, int threads);
 
 // `weight` is (side, side, channels). `bias` may be null.
@@ -139,7 +147,7 @@ void lstm_gates_backward(LstmState grads, const void* gates, const void* cell, v
 
 struct ResampleSizes {
   int64_t batch, channels, is_bfloat;
-  Size from, to;
+  Size source, target;
 };
 
 // A matrix in compressed rows.

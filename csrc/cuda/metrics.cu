@@ -65,7 +65,7 @@ __global__ void count_levels(const __grid_constant__ Group group) {
   Workspace& workspace = group.workspaces[blockIdx.y];
   for (int table = 0; table < 8; ++table) counts.of[table / 2][table % 2][threadIdx.x] = 0;
   __syncthreads();
-  const bool is_matlab = group.protocol.is_matlab;
+  const bool is_matlab = group.protocol.matlab;
   const int64_t split_row = split_at(workspace.row_sum, workspace.foreground, is_matlab);
   const int64_t split_column = split_at(workspace.column_sum, workspace.foreground, is_matlab);
   for_pixels(image, [&](uint32_t index, uint32_t y, uint32_t x) {
@@ -90,12 +90,12 @@ __global__ void write_scores(const __grid_constant__ Group group) {
         workspace.counts.of[table / 2][table % 2][threadIdx.x];
   }
   __syncthreads();
-  if (threadIdx.x == 0) summary.build(counts, group.protocol.normalises);
+  if (threadIdx.x == 0) summary.build(counts, group.protocol.normalise);
   __syncthreads();
-  write_curve_point(summary, group.protocol.is_matlab, threadIdx.x, row);
+  write_curve_point(summary, group.protocol.matlab, threadIdx.x, row);
   workspace.saliency[threadIdx.x] = summary.saliency[threadIdx.x];
   if (threadIdx.x != 0) return;
-  write_scalars(counts, summary, group.protocol.is_matlab, row);
+  write_scalars(counts, summary, group.protocol.matlab, row);
   row[kWeightedF] = NAN;
 }
 
@@ -185,7 +185,7 @@ int64_t metrics_scratch_bytes(const std::vector<ImagePair>& images, bool with_we
 void metrics(const std::vector<ImagePair>& images, double* rows, Protocol protocol,
              uint8_t* scratch, cudaStream_t stream) {
   check(cudaMemsetAsync(scratch, 0, images.size() * sizeof(Workspace), stream));
-  const bool with_weighted_f = protocol.with_weighted_f;
+  const bool with_weighted_f = protocol.weighted_f;
   uint8_t* planes = scratch + images.size() * sizeof(Workspace);
   for (size_t first = 0; first < images.size(); first += kGroupSize) {
     Group group{

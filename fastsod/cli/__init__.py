@@ -14,6 +14,7 @@ from fastsod.cli.inspect import inspect
 from fastsod.cli.predict import predict
 from fastsod.cli.recipe import recipe
 from fastsod.cli.train import train
+from fastsod.support import host
 
 
 @click.group(
@@ -33,4 +34,5 @@ from fastsod.cli.train import train
 @click.version_option(__version__)
 def main() -> None:
     """Train, run and score salient object detectors."""
+    host.is_command = True
     atexit.register(gc.freeze)  # or Python would end by searching all of torch for garbage

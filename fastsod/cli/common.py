@@ -11,7 +11,7 @@ import click
 from click.core import ParameterSource
 
 from fastsod.data import LABEL_ORIENTATIONS, MASK_ENCODINGS, POLARITIES
-from fastsod.errors import FastsodError, StoppedError
+from fastsod.support.errors import FastsodError, StoppedError
 
 PATH = click.Path(path_type=Path)
 LABEL_OPTIONS = {

@@ -3,14 +3,14 @@
 import click
 
 from fastsod.cli.common import Command, device_option
-from fastsod.host import fit_torch_to_quota
+from fastsod.support.host import fit_torch_to_quota
 
 
 @click.command(cls=Command)
 @device_option
 def doctor(device: str) -> None:
     """Check and time every kernel against its reference on this machine."""
-    from fastsod.doctor import examine
+    from fastsod.testing.doctor import examine
 
     fit_torch_to_quota()
     examine(device, click.echo)

@@ -13,7 +13,7 @@ from fastsod.cli.common import (
     label_options,
     precision_option,
 )
-from fastsod.host import fit_torch_to_quota
+from fastsod.support.host import fit_torch_to_quota
 
 if TYPE_CHECKING:
     from fastsod.evaluation import Outputs, Selection

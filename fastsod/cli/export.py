@@ -6,7 +6,7 @@ import click
 
 from fastsod.cli.common import PATH, Command, label_options, weights_option
 from fastsod.data import LabelOptions
-from fastsod.host import fit_torch_to_quota
+from fastsod.support.host import fit_torch_to_quota
 
 
 @click.command(cls=Command)
@@ -19,7 +19,7 @@ def export(
     weights: Path | None, out: Path, int8: Path | None, val: Path | None, **labels: str
 ) -> None:
     """Write a network and its preprocessing as ONNX, checked in ONNX Runtime."""
-    from fastsod.inference.export import export as write
+    from fastsod.export.onnx_file import export as write
 
     fit_torch_to_quota()
     write(weights, out, int8, val, LabelOptions(**labels), click.echo)

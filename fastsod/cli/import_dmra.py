@@ -5,7 +5,7 @@ from pathlib import Path
 import click
 
 from fastsod.cli.common import PATH, Command
-from fastsod.errors import InputError
+from fastsod.support.errors import InputError
 
 
 @click.command("import-dmra", cls=Command)

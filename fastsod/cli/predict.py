@@ -13,7 +13,7 @@ from fastsod.cli.common import (
     split_option,
     weights_option,
 )
-from fastsod.host import fit_torch_to_quota
+from fastsod.support.host import fit_torch_to_quota
 
 
 @click.command(cls=Command)
@@ -47,9 +47,9 @@ def predict(
     **options: str,
 ) -> None:
     """Write a saliency map for each image or video, or each in a folder or a dataset."""
-    from fastsod.extensions import keep_freed_memory
     from fastsod.inference import Predictor
     from fastsod.inference.files import predict_files
+    from fastsod.native.extensions import keep_freed_memory
 
     keep_freed_memory()
     fit_torch_to_quota()

@@ -14,7 +14,7 @@ from fastsod.cli.common import (
     label_options,
     precision_option,
 )
-from fastsod.host import fit_torch_to_quota
+from fastsod.support.host import fit_torch_to_quota
 
 
 @click.command(cls=Command)
@@ -81,7 +81,7 @@ def train(out: Path, assignments: tuple[str, ...], **options: Any) -> None:
     Options override the recipe.
     """
     from fastsod import train as training
-    from fastsod.extensions import keep_freed_memory
+    from fastsod.native.extensions import keep_freed_memory
     from fastsod.recipes import parse_assignment
     from fastsod.train.config import checked
 

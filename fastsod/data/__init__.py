@@ -5,7 +5,7 @@ Only `augment`, `batches`, `shrinking` and `store` import torch.
 
 from dataclasses import dataclass
 
-from fastsod.errors import InputError
+from fastsod.support.errors import InputError
 
 # These stand here so that --help need not import NumPy.
 POLARITIES = ("auto", "bright", "dark")

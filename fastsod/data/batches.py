@@ -13,7 +13,7 @@ from torch import Tensor
 from fastsod.data.augment import Augmentation, paste_objects, recolour, resample, sampling_grid
 from fastsod.data.order import SampleOrder
 from fastsod.data.store import Store
-from fastsod.threads import map_in_threads
+from fastsod.support.threads import map_in_threads
 
 
 class Batch(NamedTuple):

@@ -14,8 +14,8 @@ from fastsod.data.masks import Mask, MaskReader
 from fastsod.data.orientation import label_turn, read_label_turn
 from fastsod.data.pairing import pair
 from fastsod.data.polarity import Polarity, weigh
-from fastsod.errors import name_some, noting, raise_problems
-from fastsod.progress import progress
+from fastsod.support.errors import name_some, noting, raise_problems
+from fastsod.support.progress import progress
 
 LABELS = {"mask": ("mask", IMAGE_SUFFIXES), "depth": ("depth map", DEPTH_SUFFIXES)}
 

@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 from PIL import ExifTags, Image, PngImagePlugin, UnidentifiedImageError
 
 from fastsod.data.listing import UNSUPPORTED_SUFFIXES, has_suffix
-from fastsod.errors import InputError
+from fastsod.support.errors import InputError
 
 MAX_PIXELS = 80_000_000
 LARGEST_PNG_TEXT = 2**26  # Pillow stops at one megabyte, which an editor's history can exceed.

@@ -7,8 +7,8 @@ import numpy as np
 from PIL import Image, ImageDraw
 
 from fastsod.data.decoding import read_stored
-from fastsod.errors import InputError
-from fastsod.files import replacing
+from fastsod.support.errors import InputError
+from fastsod.support.files import replacing
 
 SIDE = 128
 SCENE_COUNTS = {"train": 512, "test": 64}

@@ -13,7 +13,7 @@ from fastsod.data import decoding, holes
 from fastsod.data.decoding import Header, Values, decoder_errors
 from fastsod.data.grey_maps import one_channel
 from fastsod.data.listing import ARRAY_SUFFIXES, has_suffix
-from fastsod.errors import InputError
+from fastsod.support.errors import InputError
 
 DepthSource = Path | Image.Image | Values
 

@@ -9,16 +9,10 @@ from PIL import Image
 from fastsod.data.decoding import Values, read_stored
 from fastsod.data.listing import evenly_spaced, files_in
 from fastsod.data.photos import to_eight_bits
-from fastsod.errors import InputError, noting
+from fastsod.support.errors import InputError, noting
 
 GREY_TOLERANCE = 24  # between the channels of a grey picture, which lossy formats pull apart
 EVIDENCE_FILES = 64  # of a folder, from which its encoding is decided
-RESAMPLING = {"bilinear": Image.Resampling.BILINEAR, "area": Image.Resampling.BOX}
-
-
-def resize(values: Values, side: int, resampling: str) -> Values:
-    """An 8-bit or float32 picture resized to a square, without aliasing."""
-    return np.asarray(Image.fromarray(values).resize((side, side), RESAMPLING[resampling]))
 
 
 def has_colour(values: Values) -> bool:

@@ -17,8 +17,8 @@ from fastsod.data.masks import Kind
 from fastsod.data.photo_hashes import find_copies
 from fastsod.data.sheet import contact_sheet, sample_strip
 from fastsod.data.survey import Findings, doubtful_depth, survey
-from fastsod.errors import InputError, name_some, noting
-from fastsod.files import replacing
+from fastsod.support.errors import InputError, name_some, noting
+from fastsod.support.files import replacing
 
 SHEET_SAMPLES = 24
 SHEET_COLUMNS = 3

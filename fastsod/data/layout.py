@@ -17,7 +17,7 @@ from fastsod.data.listing import (
     subfolders,
 )
 from fastsod.data.splits import LIST_SUFFIXES, TABLE_SUFFIXES
-from fastsod.errors import InputError, name_some, noting, raise_problems
+from fastsod.support.errors import InputError, name_some, noting, raise_problems
 
 Item = TypeVar("Item")
 Purpose = Literal["train", "val"]

@@ -5,7 +5,7 @@ from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import TypeVar
 
-from fastsod.errors import InputError, name_some
+from fastsod.support.errors import InputError, name_some
 
 Item = TypeVar("Item")
 

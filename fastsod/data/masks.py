@@ -20,8 +20,8 @@ from fastsod.data.decoding import Stored, Values, read_stored
 from fastsod.data.grey_maps import EVIDENCE_FILES, GREY_TOLERANCE, border
 from fastsod.data.listing import evenly_spaced
 from fastsod.data.photos import to_eight_bits
-from fastsod.errors import InputError, noting
-from fastsod.pixels import LARGEST_CLASS, MASK_THRESHOLD, STRAY_SHARE, VOID
+from fastsod.support.errors import InputError, noting
+from fastsod.support.pixels import LARGEST_CLASS, MASK_THRESHOLD, STRAY_SHARE, VOID
 
 VOC_VOID_COLOUR = (224, 224, 192)
 MOST_CLASSES = 32  # in one mask. More levels or colours than this come from soft edges or JPEG.

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fastsod.data.dataset import Sample
-from fastsod.errors import InputError
+from fastsod.support.errors import InputError
 
 LARGEST_DEPTH_ONLY_SHARE = 0.2  # of a batch that also has masks: saliency is the aim
 

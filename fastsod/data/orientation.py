@@ -4,7 +4,7 @@ from pathlib import Path
 
 from fastsod.data.decoding import QUARTER_TURNS, UPRIGHT, Header, Size, read_header, turned_size
 from fastsod.data.depth import read_map_header
-from fastsod.errors import InputError
+from fastsod.support.errors import InputError
 
 SQUARE = 1.05  # Up to this ratio of its sides, a picture is neither landscape nor portrait.
 CURE = (

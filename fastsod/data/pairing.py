@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from pathlib import Path, PurePath
 from typing import NamedTuple
 
-from fastsod.errors import name_some, raise_problems
+from fastsod.support.errors import name_some, raise_problems
 
 _ROLE = "(?:image|img|rgb|depth|gt|mask|left|ori)"
 _ROLE_AFFIXES = re.compile(rf"^{_ROLE}[_-]|(?:[_-]{_ROLE})+$", re.IGNORECASE)

@@ -9,7 +9,7 @@ from PIL import Image, ImageStat
 
 from fastsod.data.colour import CodePoints, Profile, changes_rgb, convert_to_srgb, to_srgb
 from fastsod.data.decoding import Size, Values, decoder_errors, opened, upright
-from fastsod.errors import InputError
+from fastsod.support.errors import InputError
 
 LIGHT_SUBJECT = 190  # the mean grey level from which a subject stands out better on black
 

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from fastsod.data import holes
 from fastsod.data.decoding import Values
 from fastsod.data.depth import Depth, lies_within_unit_range, scale_depth
-from fastsod.errors import InputError
+from fastsod.support.errors import InputError
 
 SIDE = 96  # of the grid of pixels that a map is judged by
 # The mean contrast between presumed near and far parts must be sizeable and significant.

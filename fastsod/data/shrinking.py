@@ -1,24 +1,24 @@
-"""Pictures squeezed to a network's square, alike for training and prediction."""
-
-from typing import Any
+"""Pictures resized to a network's square, alike for training and prediction."""
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
+from PIL import Image
 from torch.nn import functional as F
 
-from fastsod.data import grey_maps
+from fastsod.data.decoding import Values
+
+RESAMPLING = {"bilinear": Image.Resampling.BILINEAR, "area": Image.Resampling.BOX}
 
 
-def squeezed(values: NDArray[Any], side: int, resampling: str) -> NDArray[Any]:
-    """`grey_maps.resize` for (H, W) or (H, W, C). Torch's bilinear is Pillow's, but faster."""
-    if resampling != "bilinear":
-        if values.shape[2:] != (4,):
-            return grey_maps.resize(values, side, resampling)
-        # Pillow would take the fourth channel for transparency.
-        return np.dstack(
-            [grey_maps.resize(part, side, resampling) for part in (values[..., :3], values[..., 3])]
+def resize(values: Values, side: int, resampling: str) -> Values:
+    """8-bit or float32 (H, W, ...) -> (side, side, ...), with Pillow's antialiasing filters."""
+    if resampling == "bilinear":  # Torch's is Pillow's, but faster.
+        maps = torch.from_numpy(np.require(np.atleast_3d(values), requirements=["C", "W"]))
+        small = F.interpolate(
+            maps[None].permute(0, 3, 1, 2), (side, side), mode="bilinear", antialias=True
         )
-    maps = torch.from_numpy(np.require(np.atleast_3d(values), requirements=["C", "W"]))[None]
-    small = F.interpolate(maps.permute(0, 3, 1, 2), (side, side), mode="bilinear", antialias=True)
-    return small[0].permute(1, 2, 0).numpy().reshape(side, side, *values.shape[2:])
+        return small[0].permute(1, 2, 0).numpy().reshape(side, side, *values.shape[2:])
+    if values.shape[2:] == (4,):  # Pillow would take the fourth channel for transparency.
+        parts = (values[..., :3], values[..., 3])
+        return np.dstack([resize(part, side, resampling) for part in parts])
+    return np.asarray(Image.fromarray(values).resize((side, side), RESAMPLING[resampling]))

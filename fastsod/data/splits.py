@@ -6,7 +6,7 @@ from pathlib import Path, PurePosixPath
 
 from fastsod.data.listing import DEPTH_SUFFIXES, UNSUPPORTED_SUFFIXES
 from fastsod.data.pairing import by_subject, stem, subject
-from fastsod.errors import InputError
+from fastsod.support.errors import InputError
 
 LIST_SUFFIXES = (".txt", ".lst", ".list")
 TABLE_SUFFIXES = (".csv", ".tsv")  # read as lists only when the user names them

@@ -1,4 +1,4 @@
-"""Training samples decoded and squeezed to one size, and kept in memory while they fit."""
+"""Training samples decoded and resized to one size, and kept in memory while they fit."""
 
 from collections.abc import Sequence
 from functools import partial
@@ -11,9 +11,9 @@ from PIL import Image
 from fastsod.data import shrinking
 from fastsod.data.dataset import Sample
 from fastsod.data.photos import read_srgb
-from fastsod.errors import noting, raise_problems
-from fastsod.progress import progress
-from fastsod.threads import map_in_threads
+from fastsod.support.errors import noting, raise_problems
+from fastsod.support.progress import progress
+from fastsod.support.threads import map_in_threads
 
 
 class Decoded(NamedTuple):
@@ -23,20 +23,20 @@ class Decoded(NamedTuple):
 
 
 def decode(sample: Sample, side: int, resampling: str) -> Decoded:
-    squeezed = partial(shrinking.squeezed, side=side, resampling=resampling)
+    resize = partial(shrinking.resize, side=side, resampling=resampling)
     photo = Image.fromarray(read_srgb(sample.image, least_side=side))
     pixels = np.frombuffer(bytearray(photo.tobytes("raw", "RGBX")), np.uint8)
     colour = pixels.reshape(photo.height, photo.width, 4)
     mask = read.salient * np.uint8(255) if (read := sample.read_mask()) else None
     if mask is not None and mask.shape == colour.shape[:2]:
         colour[..., 3], mask = mask, None  # A fourth channel is resized for free.
-    colour = squeezed(colour)
+    colour = resize(colour)
     if mask is not None:
-        colour[..., 3] = squeezed(mask)
+        colour[..., 3] = resize(mask)
     if (depth := sample.read_depth()) is None:
         return Decoded(colour, None, None)
-    valid = None if depth.valid.all() else squeezed(depth.valid * np.uint8(255)) > 127
-    return Decoded(colour, squeezed(depth.nearness), valid)
+    valid = None if depth.valid.all() else resize(depth.valid * np.uint8(255)) > 127
+    return Decoded(colour, resize(depth.nearness), valid)
 
 
 def _decode_all(samples: Sequence[Sample], side: int, resampling: str) -> list[Decoded]:

@@ -13,9 +13,9 @@ from fastsod.data.masks import Kind
 from fastsod.data.orientation import lie_differently, on_its_side
 from fastsod.data.photo_hashes import LEAST_DECODED_SIDE, hash_pixels
 from fastsod.data.photos import read_srgb
-from fastsod.errors import name_some, noting
-from fastsod.progress import progress
-from fastsod.threads import map_in_threads
+from fastsod.support.errors import name_some, noting
+from fastsod.support.progress import progress
+from fastsod.support.threads import map_in_threads
 
 
 @dataclass(slots=True)

@@ -15,15 +15,15 @@ from fastsod.data.depth import read_raw_depth
 from fastsod.data.listing import DEPTH_SUFFIXES, list_files
 from fastsod.data.masks import MaskReader
 from fastsod.data.pairing import find_partners
-from fastsod.errors import InputError, name_some, raise_problems
 from fastsod.evaluation import saliency
 from fastsod.evaluation.results import Table, check_subject
-from fastsod.evaluation.selection import Contest, Map, Maps, Selection, saved_maps
+from fastsod.evaluation.selection import EvalJob, Map, Maps, Selection, saved_maps
 from fastsod.evaluation.trees import find_maps
 from fastsod.metrics import DepthMetrics, DepthProtocol
 from fastsod.metrics.bootstrap import RESAMPLES
-from fastsod.progress import progress
-from fastsod.threads import map_in_threads
+from fastsod.support.errors import InputError, name_some, raise_problems
+from fastsod.support.progress import progress
+from fastsod.support.threads import map_in_threads
 
 if TYPE_CHECKING:
     from fastsod.inference import Predictor
@@ -32,13 +32,13 @@ RELATIVE_MAX = math.nextafter(1, 2)  # so that level 255 counts
 
 
 class _NetworkDepth:
-    def __init__(self, predictor: "Predictor", contest: Contest, truths: Sequence[Path]) -> None:
+    def __init__(self, predictor: "Predictor", job: EvalJob, truths: Sequence[Path]) -> None:
         predictor.check_trained("depth")
-        photos = find_partners(truths, list_files(contest.layout.folders["image"]), "photo")
+        photos = find_partners(truths, list_files(job.layout.folders["image"]), "photo")
         self.predictor, self.photos = predictor, dict(zip(truths, photos, strict=True))
         problems: list[str] = []
         for truth, photo in self.photos.items():
-            check_headers(photo, [truth], contest.options.label_orientation, problems)
+            check_headers(photo, [truth], job.options.label_orientation, problems)
         raise_problems(problems)
 
     def __call__(self, truths: Sequence[Path]) -> Iterator[Values]:
@@ -57,42 +57,38 @@ def _read_estimate(source: Map, units_per_metre: float) -> tuple[Values, bool]:
     return (raw / 255, True) if raw.dtype == np.uint8 else (_in_metres(raw, units_per_metre), False)
 
 
-def _read_truth(contest: Contest, path: Path, units_per_metre: float) -> tuple[Values, bool]:
+def _read_truth(job: EvalJob, path: Path, units_per_metre: float) -> tuple[Values, bool]:
     """Distance, with 0 in its holes; and whether it is only relative."""
-    raw = contest.reading.raw_depth(path, contest.photos.get(path))
+    raw = job.reading.raw_depth(path, job.photos.get(path))
     if raw.dtype == np.uint8:
-        return (
-            ~raw if contest.reading.polarity.near_in(raw, path) == "bright" else raw
-        ) / 255, True
+        return (~raw if job.reading.polarity.near_in(raw, path) == "bright" else raw) / 255, True
     return np.where(holes.measured(raw), _in_metres(raw, units_per_metre), 0), False
 
 
-def _settle_polarity(contest: Contest) -> None:
+def _settle_polarity(job: EvalJob) -> None:
     """The scores are ratios of distances, so they need to know which way the truth runs."""
-    folders = contest.layout.folders
-    if contest.options.depth_near == "auto":
+    folders = job.layout.folders
+    if job.options.depth_near == "auto":
         depths = list_files(folders["depth"], DEPTH_SUFFIXES)
         try:
-            decided = contest.reading.decide_polarity(depths, contest.photos, folders.get("mask"))
-            contest.reading = replace(contest.reading, polarity=decided)
+            decided = job.reading.decide_polarity(depths, job.photos, folders.get("mask"))
+            job.reading = replace(job.reading, polarity=decided)
         except InputError:
-            if read_raw_depth(contest.truths[0]).dtype == np.uint8:
+            if read_raw_depth(job.truths[0]).dtype == np.uint8:
                 raise  # Any other truth is in units of length, however small its values.
-    polarity = contest.reading.polarity
-    if polarity.deep == "bright" and read_raw_depth(contest.truths[0]).dtype != np.uint8:
+    polarity = job.reading.polarity
+    if polarity.deep == "bright" and read_raw_depth(job.truths[0]).dtype != np.uint8:
         raise InputError(
             f"near is bright in {folders['depth']}, so it holds disparity, but the scores need "
             "distances; convert it, or pass --depth-near dark if it does hold distances"
         )
 
 
-def _protocol(
-    contest: Contest, align: str, limits: Mapping[str, Any]
-) -> tuple[DepthProtocol, bool]:
+def _protocol(job: EvalJob, align: str, limits: Mapping[str, Any]) -> tuple[DepthProtocol, bool]:
     """One for all of a dataset's methods, and whether its ground truth is relative."""
-    first = contest.truths[:1]
-    _, is_relative = _read_truth(contest, first[0], 1)
-    sources = [source for maps in contest.methods.values() for source in maps(first)]
+    first = job.truths[:1]
+    _, is_relative = _read_truth(job, first[0], 1)
+    sources = [source for maps in job.methods.values() for source in maps(first)]
     others = [_read_estimate(source, 1)[1] for source in sources]
     if align == "auto":
         align = "scale-shift" if is_relative or any(others) else "none"
@@ -101,15 +97,15 @@ def _protocol(
     return DepthProtocol(align, **limits), is_relative  # type: ignore[arg-type]
 
 
-def _score(contest: Contest, align: str, units: float, limits: Mapping[str, Any]) -> Table:
-    _settle_polarity(contest)
-    protocol, is_relative = _protocol(contest, align, limits)
+def _score(job: EvalJob, align: str, units: float, limits: Mapping[str, Any]) -> Table:
+    _settle_polarity(job)
+    protocol, is_relative = _protocol(job, align, limits)
 
     def score(case: tuple[Any, ...]) -> list[Values]:
-        (truth, is_8_bit), rows = _read_truth(contest, case[0], units), []
+        (truth, is_8_bit), rows = _read_truth(job, case[0], units), []
         if is_8_bit != is_relative:
-            raise InputError(f"only one of {case[0]} and {contest.truths[0]} is an 8-bit map")
-        for method, source in zip(contest.methods, case[1:], strict=True):
+            raise InputError(f"only one of {case[0]} and {job.truths[0]} is an 8-bit map")
+        for method, source in zip(job.methods, case[1:], strict=True):
             estimate, _ = _read_estimate(source, units)
             try:
                 rows.append(protocol.score(estimate, truth))
@@ -117,18 +113,18 @@ def _score(contest: Contest, align: str, units: float, limits: Mapping[str, Any]
                 raise InputError(f"cannot score {method} against {case[0]}: {error}") from error
         return rows
 
-    metrics = {method: DepthMetrics(protocol) for method in contest.methods}
-    truths = contest.truths
-    cases = zip(truths, *(maps(truths) for maps in contest.methods.values()), strict=True)
-    for rows in progress(map_in_threads(score, cases), f"Scoring {contest.title}", len(truths)):
+    metrics = {method: DepthMetrics(protocol) for method in job.methods}
+    truths = job.truths
+    cases = zip(truths, *(maps(truths) for maps in job.methods.values()), strict=True)
+    for rows in progress(map_in_threads(score, cases), f"Scoring {job.title}", len(truths)):
         for own, row in zip(metrics.values(), rows, strict=True):
             own.rows.append(row)
     unit = "metres"
     if is_relative:
-        unit = f"8-bit truth as distance in [0, 1], since {contest.reading.polarity.describe()}"
+        unit = f"8-bit truth as distance in [0, 1], since {job.reading.polarity.describe()}"
     facts = f"{unit}, from {protocol.min_depth:g} to {protocol.max_depth:g}"
     crop = ", NYU's crop" if protocol.nyu_crop else ""
-    table = Table(contest.title, metrics, f"alignment {protocol.align}; {facts}{crop}", contest)
+    table = Table(job.title, metrics, f"alignment {protocol.align}; {facts}{crop}", job)
     table.notes.append(f"Scored with {table.protocol}.")
     counted = next(iter(metrics.values())).counted()
     if blank := [truth.name for truth, counts in zip(truths, counted, strict=True) if not counts]:
@@ -141,36 +137,35 @@ def _pearson(a: Values, b: Values) -> float | None:
 
 
 def _saliency_methods(
-    contest: Contest, folders: Mapping[str, Path]
+    job: EvalJob, folders: Mapping[str, Path]
 ) -> tuple[list[Path], dict[str, Maps]]:
     """The masks that go with the depth maps, and the saliency maps of the methods that have any."""
     networks = {
         name: maps.predictor
-        for name, maps in contest.methods.items()
+        for name, maps in job.methods.items()
         if isinstance(maps, _NetworkDepth)
         and "saliency" not in maps.predictor.model.untrained_outputs
     }
-    if folders and "mask" not in contest.layout.folders:
-        raise InputError(f"--saliency needs --gt to be a dataset with masks: {contest.title}")
-    if not (folders or networks) or "mask" not in contest.layout.folders:
+    if folders and "mask" not in job.layout.folders:
+        raise InputError(f"--saliency needs --gt to be a dataset with masks: {job.title}")
+    if not (folders or networks) or "mask" not in job.layout.folders:
         return [], {}
-    every_mask = list_files(contest.layout.folders["mask"])
-    masks = find_partners(contest.truths, every_mask, "mask")
-    reader = MaskReader.for_files(contest.options.mask_encoding, every_mask)
-    contest.reading = replace(contest.reading, masks=reader)
-    contest.photos |= {
-        mask: contest.photos[truth]
-        for mask, truth in zip(masks, contest.truths, strict=True)
-        if truth in contest.photos
+    every_mask = list_files(job.layout.folders["mask"])
+    masks = find_partners(job.truths, every_mask, "mask")
+    reader = MaskReader.for_files(job.options.mask_encoding, every_mask)
+    job.reading = replace(job.reading, masks=reader)
+    job.photos |= {
+        mask: job.photos[truth]
+        for mask, truth in zip(masks, job.truths, strict=True)
+        if truth in job.photos
     }
     methods = {
-        name: saliency.network_maps(predictor, contest, masks)
-        for name, predictor in networks.items()
+        name: saliency.network_maps(predictor, job, masks) for name, predictor in networks.items()
     }
     for name, folder in folders.items():
         # With one method, the two folders need not share a name.
-        name = next(iter(contest.methods)) if len(contest.methods) == len(folders) == 1 else name
-        if name not in contest.methods:
+        name = next(iter(job.methods)) if len(job.methods) == len(folders) == 1 else name
+        if name not in job.methods:
             raise InputError(f"{folder} is for {name}, which has no depth; name both as NAME=DIR")
         files = find_partners(masks, list_files(folder), "prediction")
         methods[name] = saved_maps(dict(zip(masks, files, strict=True)))
@@ -179,7 +174,7 @@ def _saliency_methods(
 
 def _correlate(table: Table, masks: Sequence[Path], methods: Mapping[str, Maps]) -> None:
     scored, _ = saliency.score_maps(
-        masks, table.contest.read_mask, methods, table.dataset, scores="s", per_image=True
+        masks, table.job.read_mask, methods, table.dataset, scores="s", per_image=True
     )
     for method, metrics in scored.items():
         s, depth = metrics.per_image()["s"], table.metrics[method]
@@ -201,15 +196,15 @@ def evaluate_depth(
     **limits: Any,
 ) -> list[Table]:
     """A table for each dataset, as `fastsod eval-depth` makes. `limits` are `DepthProtocol`'s."""
-    contests, tables = selection.contests("depth", _NetworkDepth), []
-    check_subject(lead_of, contests)
-    folders: dict[str, dict[str, Path]] = {contest.dataset: {} for contest in contests}
+    jobs, tables = selection.jobs("depth", _NetworkDepth), []
+    check_subject(lead_of, jobs)
+    folders: dict[str, dict[str, Path]] = {job.dataset: {} for job in jobs}
     for argument in saliency_maps:
         for method, dataset, folder in find_maps(argument, "mask", list(folders), []):
             folders[dataset][method] = folder
-    salient = [_saliency_methods(contest, folders[contest.dataset]) for contest in contests]
-    for contest, (masks, methods) in zip(contests, salient, strict=True):
-        tables.append(table := _score(contest, align, units_per_metre, limits))
+    salient = [_saliency_methods(job, folders[job.dataset]) for job in jobs]
+    for job, (masks, methods) in zip(jobs, salient, strict=True):
+        tables.append(table := _score(job, align, units_per_metre, limits))
         if methods:
             _correlate(table, masks, methods)
         table.find_leads(lead_of, resamples)

@@ -5,11 +5,11 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 
 from fastsod.data.listing import DEPTH_SUFFIXES, files_in, has_suffix
-from fastsod.errors import InputError
 from fastsod.evaluation import records
 from fastsod.evaluation.results import CURVE_AXES, Table
 from fastsod.evaluation.tables import as_latex, as_markdown
-from fastsod.files import write_together
+from fastsod.support.errors import InputError
+from fastsod.support.files import write_together
 
 FIGURE_FORMATS = ("pdf", "png")
 

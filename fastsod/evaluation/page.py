@@ -16,10 +16,10 @@ from fastsod import __version__
 from fastsod.data.grey_maps import SaliencyReader
 from fastsod.data.photos import read_srgb
 from fastsod.data.sheet import CELL, shrunk
-from fastsod.errors import InputError
 from fastsod.evaluation.figures import draw_curves
 from fastsod.evaluation.results import CURVE_AXES, Table
 from fastsod.evaluation.tables import grid, notes, printable
+from fastsod.support.errors import InputError
 
 WORST_COUNT = 6
 
@@ -34,15 +34,13 @@ def _picture(values: NDArray[Any]) -> str:
 
 
 def _worst(table: Table, method: str) -> Iterator[dict[str, Any]]:
-    photos, read_saliency = table.contest.photos, SaliencyReader()
+    photos, read_saliency = table.job.photos, SaliencyReader()
     s = table.metrics[method].per_image()["s"]
     indices = np.argsort(s, kind="stable")[: min(WORST_COUNT, table.count)]  # NaN comes last.
-    masks = [table.contest.truths[index] for index in indices]
-    for index, mask, source in zip(
-        indices, masks, table.contest.methods[method](masks), strict=True
-    ):
+    masks = [table.job.truths[index] for index in indices]
+    for index, mask, source in zip(indices, masks, table.job.methods[method](masks), strict=True):
         shown = {
-            "mask": table.contest.read_mask(mask).salient,
+            "mask": table.job.read_mask(mask).salient,
             "map": read_saliency(source) if isinstance(source, Path) else source,
         }
         if mask in photos:

@@ -7,9 +7,9 @@ from typing import Any
 
 from fastsod.evaluation.results import Table
 from fastsod.evaluation.tables import printable
-from fastsod.files import json_text
 from fastsod.metrics import SaliencyMetrics
 from fastsod.score_rows import LEVELS
+from fastsod.support.files import json_text
 
 
 def _scores(table: Table, method: str) -> dict[str, Any]:
@@ -67,7 +67,7 @@ def _image_records(table: Table, method: str) -> Iterator[dict[str, Any]]:
     for index in metrics.counted().nonzero()[0]:
         names = {"dataset": table.dataset, "method": method}
         scores = {key: values[index] for key, values in columns.items()}
-        yield {**names, "image": table.contest.truths[index].name, **scores}
+        yield {**names, "image": table.job.truths[index].name, **scores}
 
 
 def as_per_image_csv(tables: Sequence[Table]) -> str:

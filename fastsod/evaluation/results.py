@@ -3,9 +3,9 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
-from fastsod.errors import InputError, name_some
-from fastsod.evaluation.selection import Contest
+from fastsod.evaluation.selection import EvalJob
 from fastsod.metrics.bootstrap import FEWEST_IMAGES, Lead, Metrics, leads
+from fastsod.support.errors import InputError, name_some
 
 TRAINED_ON_MARK = "†"
 CURVE_AXES = {
@@ -21,15 +21,15 @@ class Table:
     dataset: str
     metrics: Mapping[str, Metrics]  # by method
     protocol: str = ""  # how they were scored, in words
-    contest: Contest = field(default_factory=Contest)  # the files
+    job: EvalJob = field(default_factory=EvalJob)  # the files
     leads: dict[str, list[Lead]] = field(default_factory=dict)  # by score
     # By method and depth score: Pearson's, over images, with S. None if either is constant.
     correlations: dict[str, dict[str, float | None]] = field(default_factory=dict)
     extra_per_image: dict[str, dict[str, Sequence[float]]] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
-        self.notes = list(self.contest.notes)
-        self.trained_on = self.contest.trained_on
+        self.notes = list(self.job.notes)
+        self.trained_on = self.job.trained_on
         self.scores = {method: metrics.compute() for method, metrics in self.metrics.items()}
         self.columns = next(iter(self.metrics.values())).scores
         self.count = int(next(iter(self.scores.values()))["count"])
@@ -54,7 +54,7 @@ class Table:
         self.leads = leads(self.metrics, subject, resamples)
 
 
-def check_subject(subject: str | None, contests: Sequence[Contest]) -> None:
-    methods = list(dict.fromkeys(method for contest in contests for method in contest.methods))
+def check_subject(subject: str | None, jobs: Sequence[EvalJob]) -> None:
+    methods = list(dict.fromkeys(method for job in jobs for method in job.methods))
     if subject not in (None, *methods):
         raise InputError(f"--lead-of must be one of {name_some(methods, most=20)}, not {subject}")

@@ -7,13 +7,13 @@ from typing import TYPE_CHECKING, Any
 from fastsod.data.dataset import Sample, open_dataset
 from fastsod.data.grey_maps import SaliencyReader
 from fastsod.data.masks import Kind, Mask
-from fastsod.errors import InputError, name_some, raise_problems
 from fastsod.evaluation.results import Table, check_subject
-from fastsod.evaluation.selection import Contest, Maps, Selection
+from fastsod.evaluation.selection import EvalJob, Maps, Selection
 from fastsod.metrics import SaliencyMetrics
 from fastsod.metrics.bootstrap import RESAMPLES
-from fastsod.progress import progress
-from fastsod.threads import map_in_threads
+from fastsod.support.errors import InputError, name_some, raise_problems
+from fastsod.support.progress import progress
+from fastsod.support.threads import map_in_threads
 
 if TYPE_CHECKING:
     from fastsod.inference import Predictor
@@ -26,18 +26,18 @@ def maps_of_samples(predictor: "Predictor", samples: Sequence[Sample]) -> Maps:
     return lambda masks: predict_samples(predictor, [by_mask[mask] for mask in masks])
 
 
-def network_maps(predictor: "Predictor", contest: Contest, masks: Sequence[Path]) -> Maps:
+def network_maps(predictor: "Predictor", job: EvalJob, masks: Sequence[Path]) -> Maps:
     predictor.check_trained("saliency")
-    layout, reads_depth, problems = contest.layout, predictor.model.reads_depth, list[str]()
+    layout, reads_depth, problems = job.layout, predictor.model.reads_depth, list[str]()
     if reads_depth and "depth" not in layout.folders:
         raise InputError(f"these weights need depth maps, but {layout.name} has none")
-    dataset = open_dataset(layout, contest.options, problems, reads_depth)
+    dataset = open_dataset(layout, job.options, problems, reads_depth)
     paired = {sample.mask for sample in dataset.samples}
     raise_problems(problems or [f"{mask} has no photo" for mask in masks if mask not in paired])
     notes = [f"Depth: {dataset.reading.polarity.describe()}."] if reads_depth else []
     if dataset.resized:
         notes.append(f"Labels of another size than their photo: {len(dataset.resized)}.")
-    contest.notes += [note for note in notes if note not in contest.notes]
+    job.notes += [note for note in notes if note not in job.notes]
     return maps_of_samples(predictor, dataset.samples)
 
 
@@ -68,22 +68,20 @@ def score_maps(
     return metrics, kinds
 
 
-def _table(contest: Contest, metrics: Mapping[str, SaliencyMetrics], kinds: list[Kind]) -> Table:
+def _table(job: EvalJob, metrics: Mapping[str, SaliencyMetrics], kinds: list[Kind]) -> Table:
     first = next(iter(metrics.values()))
     rules = "MATLAB protocol" if first.protocol.matlab else "PySODMetrics protocol"
     stretch = "maps stretched to [0, 1]" if first.protocol.normalise else "maps not stretched"
-    table = Table(contest.title, metrics, f"{rules}, {stretch}", contest)
+    table = Table(job.title, metrics, f"{rules}, {stretch}", job)
     if first.empty_masks:
         fate = "are left out" if first.skip_empty else "score F = 0 and stay in the averages"
         table.notes.append(f"Empty masks: {first.empty_masks}. They {fate}.")
     if count := kinds.count(Kind.GRADED) + kinds.count(Kind.FAINT):
         table.notes.append(f"Masks with grey levels: {count}. They are salient above 128.")
-    if faint := [
-        p.name for p, kind in zip(contest.truths, kinds, strict=True) if kind == Kind.FAINT
-    ]:
+    if faint := [p.name for p, kind in zip(job.truths, kinds, strict=True) if kind == Kind.FAINT]:
         table.notes.append(f"Empty for having no level above 128: {name_some(faint)}")
-    if contest.reading.masks.has_classes and {Kind.NUMBERED, Kind.VOIDED} & {*kinds}:
-        table.notes.append(f"Masks of class numbers: {contest.reading.masks.describe()}.")
+    if job.reading.masks.has_classes and {Kind.NUMBERED, Kind.VOIDED} & {*kinds}:
+        table.notes.append(f"Masks of class numbers: {job.reading.masks.describe()}.")
     return table
 
 
@@ -97,18 +95,18 @@ def evaluate(
 ) -> list[Table]:
     """A table for each dataset, as `fastsod eval` makes. `options` are `SaliencyMetrics`'s."""
     SaliencyMetrics(**options)  # A mistyped score must not wait for the files to be checked.
-    contests, tables = selection.contests("mask", network_maps), []
-    check_subject(lead_of, contests)
-    for contest in contests:
-        keeps = per_image or (len(contest.methods) > 1 and resamples > 0)
+    jobs, tables = selection.jobs("mask", network_maps), []
+    check_subject(lead_of, jobs)
+    for job in jobs:
+        keeps = per_image or (len(job.methods) > 1 and resamples > 0)
         scored = score_maps(
-            contest.truths,
-            contest.read_mask,
-            contest.methods,
-            contest.title,
+            job.truths,
+            job.read_mask,
+            job.methods,
+            job.title,
             per_image=keeps,
             **options,
         )
-        tables.append(_table(contest, *scored))
+        tables.append(_table(job, *scored))
         tables[-1].find_leads(lead_of, resamples)
     return tables

@@ -15,11 +15,11 @@ from fastsod.data.masks import Mask, MaskReader
 from fastsod.data.pairing import pair
 from fastsod.data.photo_hashes import hash_photo
 from fastsod.data.polarity import Polarity
-from fastsod.errors import InputError, name_some, raise_problems
 from fastsod.evaluation.sizes import check_sizes
 from fastsod.evaluation.trees import Truth, find_datasets, find_maps, labelled
-from fastsod.progress import progress
-from fastsod.threads import map_in_threads
+from fastsod.support.errors import InputError, name_some, raise_problems
+from fastsod.support.progress import progress
+from fastsod.support.threads import map_in_threads
 
 if TYPE_CHECKING:
     from fastsod.inference import Predictor
@@ -29,7 +29,7 @@ Maps = Callable[[Sequence[Path]], Iterable[Map]]  # a method's maps for these fi
 
 
 @dataclass
-class Contest:
+class EvalJob:
     """One dataset, with every method that has maps for it."""
 
     title: str = ""
@@ -52,7 +52,7 @@ class Contest:
         return b"".join(progress(map_in_threads(hash_photo, photos), "Reading", len(photos)))
 
 
-NetworkMaps = Callable[["Predictor", Contest, Sequence[Path]], Maps]
+NetworkMaps = Callable[["Predictor", EvalJob, Sequence[Path]], Maps]
 
 
 def saved_maps(files: Mapping[Path, Path]) -> Maps:
@@ -98,7 +98,7 @@ class Selection:
             for label, path in map(labelled, self.weights)
         ]
 
-    def _folder_contest(self, truth: Truth, role: str, folders: Mapping[str, Path]) -> Contest:
+    def _folder_job(self, truth: Truth, role: str, folders: Mapping[str, Path]) -> EvalJob:
         layout, suffixes, problems, notes = truth.layout, LABELS[role][1], list[str](), list[str]()
         options = LabelOptions(self.depth_near, self.mask_encoding, self.label_orientation)
         everything = list_files(layout.folders[role], suffixes, notes)
@@ -133,9 +133,9 @@ class Selection:
         if role == "mask":
             reading = replace(reading, masks=MaskReader.for_files(self.mask_encoding, everything))
         methods = {method: saved_maps(files) for method, files in maps.items()}
-        return Contest(*truth, options, reading, truths, photos, methods, notes=notes)
+        return EvalJob(*truth, options, reading, truths, photos, methods, notes=notes)
 
-    def contests(self, role: str, network_maps: NetworkMaps) -> list[Contest]:
+    def jobs(self, role: str, network_maps: NetworkMaps) -> list[EvalJob]:
         """Find and check everything, before any scoring."""
         if not (self.pred or self.weights):
             raise InputError("give the maps to score as --pred, or a checkpoint as --weights")
@@ -149,27 +149,25 @@ class Selection:
                     )
         predictors = self._predictors()
         every_method = dict.fromkeys(method for own in folders.values() for method in own)
-        contests = []
+        jobs = []
         for truth in truths:
             if not (folders[truth.dataset] or predictors):
                 notes.append(f"No method has maps for {truth.title}.")
                 continue
-            contest = self._folder_contest(truth, role, folders[truth.dataset])
+            job = self._folder_job(truth, role, folders[truth.dataset])
             for method, predictor in predictors:
-                if method in contest.methods:
+                if method in job.methods:
                     raise InputError(f"two methods are called {method}; name them as NAME=PATH")
                 if "image" not in truth.layout.folders:
                     raise InputError(
                         f"--weights needs --gt to be a dataset with photos: {truth.title}"
                     )
-                contest.methods[method] = network_maps(predictor, contest, contest.truths)
+                job.methods[method] = network_maps(predictor, job, job.truths)
                 provenance = predictor.model.provenance
-                if provenance.photo_hashes and (
-                    count := provenance.count_seen(contest.photo_hashes)
-                ):
-                    contest.trained_on[method] = count
-            if absent := [method for method in every_method if method not in contest.methods]:
-                contest.notes.append(f"No maps from {', '.join(absent)}.")
-            contests.append(contest)
-        contests[-1].notes.extend(notes)
-        return contests
+                if provenance.photo_hashes and (count := provenance.count_seen(job.photo_hashes)):
+                    job.trained_on[method] = count
+            if absent := [method for method in every_method if method not in job.methods]:
+                job.notes.append(f"No maps from {', '.join(absent)}.")
+            jobs.append(job)
+        jobs[-1].notes.extend(notes)
+        return jobs

@@ -7,8 +7,8 @@ from pathlib import Path
 from fastsod.data.decoding import UPRIGHT, Size, read_header, turned_size
 from fastsod.data.depth import read_map_header
 from fastsod.data.orientation import label_turn, lie_differently, on_its_side
-from fastsod.errors import InputError, name_some, noting, raise_problems
-from fastsod.progress import progress
+from fastsod.support.errors import InputError, name_some, noting, raise_problems
+from fastsod.support.progress import progress
 
 
 def _truth_size(truth: Path, photo: Path | None, label_orientation: str) -> Size:

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from fastsod.data.dataset import LABELS
 from fastsod.data.layout import Layout, LayoutFinder, dataset_name, lineage
 from fastsod.data.listing import UNSUPPORTED_SUFFIXES, broken_links, files_in, subfolders
-from fastsod.errors import InputError, name_some, raise_problems
+from fastsod.support.errors import InputError, name_some, raise_problems
 
 # Benchmarks that circulate under more than one name.
 ALIASES = {"njud": "nju2k", "nju2000": "nju2k", "rgbd135": "des", "stere": "stereo"}

@@ -11,22 +11,20 @@ from numpy.typing import NDArray
 from fastsod.data.dataset import Sample
 from fastsod.inference.predictor import Predictor, Prepared
 from fastsod.inference.renderings import Prediction
-from fastsod.threads import map_in_threads
+from fastsod.support.threads import map_in_threads
 
 Tag = TypeVar("Tag")
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 BATCH_SIZE = 8
+MOST_LIGHT_PARAMETERS = 15_000_000
 
 
 def batch_size(predictor: Predictor) -> int:
     """A CPU is best served by maps that stay in its cache, once they outweigh Python's share."""
-    is_large = (
-        predictor.placement.device.type == "cpu"
-        and predictor.model.config.backbone.startswith("vgg")
-    )
-    return 1 if is_large else BATCH_SIZE
+    is_large = predictor.parameter_count > MOST_LIGHT_PARAMETERS
+    return 1 if is_large and predictor.placement.device.type == "cpu" else BATCH_SIZE
 
 
 def _batches(items: Iterable[Item], size: int) -> Iterator[list[Item]]:

@@ -9,7 +9,6 @@ from typing import Any, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from fastsod.errors import InputError
 from fastsod.inference.batching import (
     BATCH_SIZE,
     a_batch_a_core,
@@ -22,8 +21,9 @@ from fastsod.inference.renderings import NEED_THE_PHOTO, RENDERINGS, Prediction
 from fastsod.inference.results import write_picture
 from fastsod.inference.video_reading import Frame, read_clip, read_frames
 from fastsod.inference.video_writing import VideoWriter
-from fastsod.progress import progress
-from fastsod.threads import map_in_threads
+from fastsod.support.errors import InputError
+from fastsod.support.progress import progress
+from fastsod.support.threads import map_in_threads
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")

@@ -20,7 +20,7 @@ from fastsod.data.listing import (
 )
 from fastsod.data.masks import MaskReader
 from fastsod.data.pairing import subject
-from fastsod.errors import InputError, noting
+from fastsod.support.errors import InputError, noting
 
 MEDIA_SUFFIXES = (*IMAGE_SUFFIXES, *VIDEO_SUFFIXES, *UNSUPPORTED_SUFFIXES)
 MASKS_TRIED = 3

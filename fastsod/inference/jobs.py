@@ -13,13 +13,13 @@ from fastsod.data.dataset import Reading, check_headers
 from fastsod.data.layout import dataset_name
 from fastsod.data.listing import DEPTH_SUFFIXES, VIDEO_SUFFIXES, has_suffix, list_files
 from fastsod.data.pairing import find_partners
-from fastsod.errors import InputError, name_some, noting, raise_problems
 from fastsod.inference.finding import Group, Walker
 from fastsod.inference.predictor import Predictor
 from fastsod.inference.results import SOFTWARE, Output, is_in_the_way, kept_files
 from fastsod.inference.video_reading import is_animation, read_clip
 from fastsod.inference.video_writing import video_suffix
-from fastsod.progress import progress
+from fastsod.support.errors import InputError, name_some, noting, raise_problems
+from fastsod.support.progress import progress
 
 MOST_NAMED = 10
 

@@ -12,6 +12,7 @@ import torch
 from numpy.typing import NDArray
 from PIL import Image
 from torch import Tensor
+from torch.nn.utils import prune
 
 from fastsod.data import LabelOptions, decoding
 from fastsod.data.colour import to_srgb
@@ -22,18 +23,16 @@ from fastsod.data.listing import ARRAY_SUFFIXES, has_suffix
 from fastsod.data.orientation import label_turn
 from fastsod.data.photos import Photo, read_photo
 from fastsod.data.polarity import Polarity
-from fastsod.data.shrinking import squeezed
-from fastsod.device import Placement
-from fastsod.errors import FastsodError, InputError
-from fastsod.extensions import keep_freed_memory
-from fastsod.inference.graphs import Replayed
+from fastsod.data.shrinking import resize
+from fastsod.graph import freeze
+from fastsod.inference.cuda_graph import CudaGraph
 from fastsod.inference.renderings import Prediction
 from fastsod.models import Network, load_model
 from fastsod.models.weights import BUNDLED_PATH
-from fastsod.ops.fixed import fixed_weights
+from fastsod.ops.placement import Placement
+from fastsod.support.errors import FastsodError, InputError
 
 Picture = str | os.PathLike[str] | Image.Image | NDArray[Any]
-KEPT_BYTES = 2**29  # Faulting in fresh pages at every call would take a third of its time.
 
 
 class Prepared(NamedTuple):
@@ -86,14 +85,17 @@ def _own_copy(model: Network) -> Network:
         for value in vars(layer).values()
         if isinstance(value, Tensor) and not value.is_leaf
     }
-    return copy.deepcopy(model, derived)
+    own = copy.deepcopy(model, derived)
+    for name in dict(own.named_buffers()):  # Pruning's hooks would keep layers from fusing.
+        path, _, mask = name.rpartition(".")
+        if mask.endswith("_mask") and prune.is_pruned(layer := own.get_submodule(path)):
+            prune.remove(layer, mask.removesuffix("_mask"))  # type: ignore[no-untyped-call]
+    return own
 
 
-def _probabilities(
-    model: Network, placement: Placement, memory: dict[Any, Any], *inputs: Tensor
-) -> Tensor:
+def _probabilities(model: Network, placement: Placement, *inputs: Tensor) -> Tensor:
     """(outputs, B, 1, h, w): saliency, then any depth."""
-    with torch.inference_mode(), placement.autocast(), fixed_weights(memory):
+    with torch.inference_mode(), placement.autocast():
         saliency, depth = model(*inputs)
         return torch.stack([saliency[0].float().sigmoid(), *(item.float() for item in depth)])
 
@@ -131,17 +133,15 @@ class Predictor:
             else load_model(Path(BUNDLED_PATH if weights is None else weights))
         )
         self.model = model.to(self.placement.device).eval()
+        self.parameter_count = sum(parameter.numel() for parameter in model.parameters())
         self._start()
 
     def _start(self) -> None:
         """Set up what belongs to this process: the packed weights, and any CUDA graphs."""
-        self._memory: dict[Any, Any] = {}
-        self.run = Replayed(partial(_probabilities, self.model, self.placement, self._memory))
-        if self.placement.device.type == "cpu":
-            keep_freed_memory(KEPT_BYTES)
+        self.run = CudaGraph(partial(_probabilities, freeze(self.model), self.placement))
 
     def __getstate__(self) -> dict[str, Any]:
-        return {name: item for name, item in vars(self).items() if name not in ("_memory", "run")}
+        return {name: item for name, item in vars(self).items() if name != "run"}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
@@ -193,7 +193,7 @@ class Predictor:
         source = image if isinstance(image, Photo) else _as_source(image, "image")
         photo = _read_photo(source)
         shrink = (self.model.config.image_size, self.model.resampling)
-        small = to_srgb(squeezed(photo.flattened(), *shrink), photo.profile)
+        small = to_srgb(resize(photo.flattened(), *shrink), photo.profile)
         prepared = Prepared(small, None, photo.size, photo.alpha, photo if keeps_photo else None)
         if depth is None:
             return prepared
@@ -210,7 +210,7 @@ class Predictor:
         nearness, valid = reading.polarity.scale(turned(raw, turn), name)
         if not valid.any():
             raise InputError(f"{name} has no valid pixel: all are 0 or not finite")
-        return prepared._replace(depth=squeezed(nearness, *shrink))
+        return prepared._replace(depth=resize(nearness, *shrink))
 
     def predict(
         self, batch: Sequence[Prepared], outputs: Collection[str] = ("saliency",)

@@ -13,8 +13,8 @@ from fastsod.data.decoding import Size
 from fastsod.data.photos import Photo
 from fastsod.inference.matting import refine_edges
 from fastsod.inference.transparency import is_cut_out
-from fastsod.ops.resampling import resize
-from fastsod.pixels import MASK_THRESHOLD, quantise
+from fastsod.nn.layers import resize
+from fastsod.support.pixels import MASK_THRESHOLD, quantise
 
 TINT, TINT_STRENGTH = (255, 40, 90), 0.5
 

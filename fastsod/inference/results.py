@@ -18,8 +18,8 @@ from numpy.typing import NDArray
 from PIL import Image, PngImagePlugin
 
 from fastsod.data.decoding import decoder_errors, open_file
-from fastsod.errors import InputError
-from fastsod.files import replacing
+from fastsod.support.errors import InputError
+from fastsod.support.files import replacing
 
 SOFTWARE = "fastsod"  # in a result's metadata, so that it is not taken for a photo
 PNG_END = bytes.fromhex("0000000049454e44ae426082")

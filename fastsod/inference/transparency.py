@@ -3,7 +3,8 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from fastsod.data.grey_maps import border, resize
+from fastsod.data.grey_maps import border
+from fastsod.data.shrinking import resize
 
 SIDE = 128
 CLEAR_BORDER_SHARE = 0.6  # A portrait's shoulders take up one side.

@@ -15,8 +15,8 @@ from fastsod.data.colour import CodePoints, to_srgb
 from fastsod.data.decoding import Size, Values, decoder_errors, turned
 from fastsod.data.listing import VIDEO_SUFFIXES, has_suffix
 from fastsod.data.photos import Photo, photo_in
-from fastsod.errors import InputError
-from fastsod.host import usable_cores
+from fastsod.support.errors import InputError
+from fastsod.support.host import usable_cores
 
 if TYPE_CHECKING:
     from av import AVRational, Packet, VideoFrame, VideoStream

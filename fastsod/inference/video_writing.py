@@ -8,9 +8,9 @@ from numpy.typing import NDArray
 
 from fastsod.data.colour import CodePoints
 from fastsod.data.photos import Photo
-from fastsod.host import usable_cores
 from fastsod.inference.results import SOFTWARE, Output, writing
 from fastsod.inference.video_reading import BT_601, UNSPECIFIED, Clip, Frame
+from fastsod.support.host import usable_cores
 
 if TYPE_CHECKING:
     from av import VideoStream

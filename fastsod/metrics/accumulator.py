@@ -9,12 +9,12 @@ from typing import Any, TypeVar, cast
 import numpy as np
 from numpy.typing import NDArray
 
-from fastsod.backend import current_backend
-from fastsod.errors import InputError
-from fastsod.host import usable_cores
 from fastsod.metrics.inputs import pair_up, prepare
 from fastsod.metrics.scores import SCORES, Values, choose_scores
+from fastsod.native.backend import current_backend
 from fastsod.score_rows import COLUMNS, CURVES, LEVELS, SCALARS, Protocol, score_arrays
+from fastsod.support.errors import InputError
+from fastsod.support.host import usable_cores
 
 Method = TypeVar("Method", bound=Callable[..., object])
 

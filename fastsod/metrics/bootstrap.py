@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastsod.errors import InputError
 from fastsod.metrics.accumulator import SaliencyMetrics
 from fastsod.metrics.depth import DepthMetrics
+from fastsod.support.errors import InputError
 
 RESAMPLES = 2000
 FEWEST_IMAGES = 10  # Below this, resampling says little about the images not drawn.

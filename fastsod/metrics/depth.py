@@ -7,9 +7,9 @@ from typing import Any, Literal, get_args
 import numpy as np
 from numpy.typing import NDArray
 
-from fastsod.errors import InputError
 from fastsod.metrics.inputs import resize_bilinear
 from fastsod.metrics.scores import Score, Values
+from fastsod.support.errors import InputError
 
 Alignment = Literal["none", "median", "scale-shift", "inverse"]
 NYU_SIZE, NYU_CROP = (480, 640), np.s_[45:471, 41:601]

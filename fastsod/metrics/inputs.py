@@ -7,10 +7,12 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from fastsod.errors import InputError
-from fastsod.extensions import cpu_extension
-from fastsod.pixels import foreground, is_float, quantise
+from fastsod.native.backend import current_backend
+from fastsod.native.extensions import cpu_extension
+from fastsod.native.structs import Size
 from fastsod.score_rows import check_pixel_count
+from fastsod.support.errors import InputError
+from fastsod.support.pixels import foreground, is_float, quantise
 
 
 def _as_batch(values: Any, name: str) -> Any:
@@ -81,8 +83,12 @@ def _resized(pred: Any, size: tuple[int, int], is_bicubic: bool) -> Any:
         return smooth.round().clamp(0, 255).byte().reshape(*pred.shape[:-2], *size)
     if is_bicubic:
         return np.asarray(Image.fromarray(pred).resize(size[::-1], Image.Resampling.BICUBIC))
+    if current_backend() == "reference":
+        return resize_bilinear(pred, size).round().astype(np.uint8)
     source, target = np.ascontiguousarray(pred), np.empty(size, np.uint8)
-    cpu_extension().resize_levels(source.ctypes.data, source.shape, target.ctypes.data, size)
+    cpu_extension(current_backend()).resize_levels(
+        source.ctypes.data, Size(*pred.shape), target.ctypes.data, Size(*size)
+    )
     return target
 
 

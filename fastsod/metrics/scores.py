@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from fastsod.errors import InputError
 from fastsod.score_rows import CONFUSION, CURVES, score_confusions
+from fastsod.support.errors import InputError
 
 Values = NDArray[np.float64]
 

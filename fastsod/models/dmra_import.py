@@ -8,9 +8,10 @@ from pathlib import Path
 import torch
 from torch import Tensor, nn
 
-from fastsod.errors import InputError, name_some
+from fastsod.models.families.dmra import PRESETS
 from fastsod.models.network import Network
-from fastsod.models.presets import PRESETS, build_model
+from fastsod.models.presets import build_model
+from fastsod.support.errors import InputError, name_some
 
 VGG_BLOCKS = (2, 2, 4, 4, 4)
 # Each file is known by a tensor that those after it lack, so its name does not matter.

@@ -2,15 +2,15 @@
 
 from collections.abc import Sequence
 from contextlib import nullcontext, suppress
-from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional as F
 
-from fastsod.errors import InputError
-from fastsod.ops.resampling import resize
-from fastsod.progress import quiet_loggers
+from fastsod.nn.layers import resize
+from fastsod.support.errors import InputError
+from fastsod.support.progress import quiet_loggers
 
 LEVELS = 5
 ONEDNN_CHANNEL_BLOCK = 16
@@ -57,23 +57,26 @@ def create_with_timm(name: str, pretrained: bool, **options: Any) -> Any:
         raise InputError(f"cannot load the backbone {name!r} ({cause}); {cure}") from error
 
 
-def _subsample(stride: Sequence[int], _: nn.Module, inputs: tuple[Tensor]) -> Tensor:
-    return inputs[0][..., :: stride[0], :: stride[1]]
+class SubsampledConv(nn.Conv2d):
+    """A strided 1×1 convolution that drops its pixels first, which gives the same result."""
+
+    def forward(self, features: Tensor) -> Tensor:
+        kept = features[..., :: self.stride[0], :: self.stride[1]]
+        return F.conv2d(kept, self.weight, self.bias, groups=self.groups)
 
 
 def _subsample_before_pointwise(body: nn.Module) -> None:
-    """Make each narrow, strided 1×1 convolution drop its pixels first, which gives the same result.
+    """Make each narrow, strided 1×1 convolution a `SubsampledConv`.
 
     For such a layer in channels-last, oneDNN's weight gradient writes past its workspace:
     github.com/uxlfoundation/oneDNN/issues/6035.
     """
     for layer in body.modules():
-        if not (isinstance(layer, nn.Conv2d) and layer.kernel_size == (1, 1)):
+        if not (type(layer) is nn.Conv2d and layer.kernel_size == (1, 1)):
             continue
         is_narrow = layer.in_channels // layer.groups % ONEDNN_CHANNEL_BLOCK != 0
         if is_narrow and layer.stride != (1, 1) and layer.padding == (0, 0):
-            layer.register_forward_pre_hook(partial(_subsample, layer.stride))
-            layer.stride = (1, 1)
+            layer.__class__ = SubsampledConv
 
 
 class TimmEncoder(Encoder):

@@ -6,11 +6,12 @@ from collections.abc import Callable
 from dataclasses import MISSING, asdict, fields
 from typing import Any, NamedTuple
 
-from fastsod.errors import InputError
 from fastsod.models.encoders import LEVELS
 from fastsod.models.network import ModelConfig
 from fastsod.models.presets import LARGEST_IMAGE_SIZE, SMALLEST_IMAGE_SIZE
 from fastsod.models.provenance import Provenance
+from fastsod.models.registry import FAMILIES
+from fastsod.support.errors import InputError
 
 FORMAT_VERSION = 2  # Format 1 lacks only settings that have defaults.
 DEPTH_CONVENTION = "near-high"
@@ -31,22 +32,24 @@ def _is_width(value: object) -> bool:
 
 _SIZE = f"a whole number from {SMALLEST_IMAGE_SIZE} to {LARGEST_IMAGE_SIZE}"
 _WIDTH = f"a whole number from 1 to {WIDEST}"
-_RULES: dict[str, tuple[Callable[[Any], bool], str]] = {
-    "architecture": (lambda value: value in ("dmsf", "wgi", "dmra"), "dmsf, wgi or dmra"),
-    "backbone": (lambda value: isinstance(value, str), "a timm model's name"),
-    "image_size": (_is_size, _SIZE),
-    "encoder_size": (lambda value: value is None or _is_size(value), _SIZE),
-    "context_width": (_is_width, _WIDTH),
-    "fusion_width": (_is_width, _WIDTH),
-    "widest_level": (lambda value: value is None or _is_width(value), _WIDTH),
-    "decoder_widths": (
+Rule = tuple[Callable[[object], bool], str]
+_RULES_BY_TYPE: dict[object, Rule] = {
+    bool: (lambda value: type(value) is bool, "true or false"),
+    str: (lambda value: isinstance(value, str), "text"),
+    float: (lambda value: type(value) in (int, float), "a number"),
+    int: (_is_width, _WIDTH),
+    int | None: (lambda value: value is None or _is_width(value), _WIDTH),
+    tuple[int, ...]: (
         lambda value: (
             isinstance(value, list) and len(value) == LEVELS and all(map(_is_width, value))
         ),
         f"{LEVELS} widths, each {_WIDTH}",
     ),
 }
-_SWITCH: tuple[Callable[[Any], bool], str] = (lambda value: type(value) is bool, "true or false")
+_RULES_BY_NAME: dict[str, Rule] = {
+    "image_size": (_is_size, _SIZE),
+    "encoder_size": (lambda value: value is None or _is_size(value), _SIZE),
+}
 
 
 class Header(NamedTuple):
@@ -71,17 +74,20 @@ class Header(NamedTuple):
 def _config(settings: object) -> ModelConfig:
     if not isinstance(settings, dict):
         raise ValueError("it describes no model")
-    known = {item.name: item for item in fields(ModelConfig)}
-    if unknown := settings.keys() - known.keys():
+    if (family := FAMILIES.get(str(settings.get("architecture")))) is None:
+        raise ValueError(f"architecture must be one of {', '.join(sorted(FAMILIES))}")
+    # A file may also hold other families' settings, at their defaults.
+    every_name = {item.name for other in FAMILIES.values() for item in fields(other.config_class)}
+    if unknown := settings.keys() - every_name:
         raise ValueError(f"it has an unknown setting {reprlib.repr(min(unknown))}")
-    for name, item in known.items():
-        holds, rule = _RULES.get(name, _SWITCH)
-        if (name in settings or item.default is MISSING) and not holds(settings.get(name)):
-            raise ValueError(f"{name} must be {rule}, not {reprlib.repr(settings.get(name))}")
-    as_tuples: dict[str, Any] = {
-        name: tuple(item) for name, item in settings.items() if isinstance(item, list)
-    }
-    return ModelConfig(**settings | as_tuples)
+    own: dict[str, Any] = {}
+    for item in fields(family.config_class):
+        if item.name in settings or item.default is MISSING:
+            holds, rule = _RULES_BY_NAME.get(item.name) or _RULES_BY_TYPE[item.type]
+            if not holds(value := settings.get(item.name)):
+                raise ValueError(f"{item.name} must be {rule}, not {reprlib.repr(value)}")
+            own[item.name] = tuple(value) if isinstance(value, list) else value
+    return family.config_class(**own)
 
 
 def _header(record: object, name: object) -> Header:

@@ -1,37 +1,41 @@
-"""MobileNetV3-Large (Howard et al., 2019) on fastsod's layers, under timm's names.
+"""MobileNetV3-Large (Howard et al., 2019) under timm's names.
 
-It trains three times as fast on a CPU as timm's, and stored weights open without importing timm.
+Importing timm takes longer than all the rest of a cold prediction with the bundled model.
 """
 
 import math
+from collections.abc import Callable
 
 from torch import Tensor, nn
 from torch.nn import functional as F
 
 from fastsod.models.encoders import Encoder, TimmEncoder
-from fastsod.nn.layers import RELU, Conv, StridedConv, spatial_mean
 
 NAMES = ("mobilenetv3_large_100", "mobilenetv3_large_100.ra_in1k")
-HARD_SWISH = nn.Hardswish()
 # By stage: the kernel's side, the first block's stride, the output width, the activation, and each
 # block's expanded width with that of its squeeze, if it has one.
 STAGES = (
-    (3, 2, 24, RELU, ((64, 0), (72, 0))),
-    (5, 2, 40, RELU, ((72, 24), (120, 32), (120, 32))),
-    (3, 2, 80, HARD_SWISH, ((240, 0), (200, 0), (184, 0), (184, 0))),
-    (3, 1, 112, HARD_SWISH, ((480, 120), (672, 168))),
-    (5, 2, 160, HARD_SWISH, ((672, 168), (960, 240), (960, 240))),
+    (3, 2, 24, F.relu, ((64, 0), (72, 0))),
+    (5, 2, 40, F.relu, ((72, 24), (120, 32), (120, 32))),
+    (3, 2, 80, F.hardswish, ((240, 0), (200, 0), (184, 0), (184, 0))),
+    (3, 1, 112, F.hardswish, ((480, 120), (672, 168))),
+    (5, 2, 160, F.hardswish, ((672, 168), (960, 240), (960, 240))),
 )
 TAPPED_STAGES = (0, 1, 2, 4, 6)
+
+
+def _conv(inputs: int, outputs: int, side: int = 1, stride: int = 1, groups: int = 1) -> nn.Conv2d:
+    return nn.Conv2d(inputs, outputs, side, stride, side // 2, groups=groups, bias=False)
 
 
 class SqueezeExcite(nn.Module):
     def __init__(self, width: int, squeezed: int) -> None:
         super().__init__()
-        self.conv_reduce, self.conv_expand = Conv(width, squeezed), Conv(squeezed, width)
+        self.conv_reduce = nn.Conv2d(width, squeezed, 1)
+        self.conv_expand = nn.Conv2d(squeezed, width, 1)
 
     def forward(self, features: Tensor) -> Tensor:
-        squeezed = self.conv_reduce(spatial_mean(features), RELU)
+        squeezed = F.relu(self.conv_reduce(F.adaptive_avg_pool2d(features, 1)))
         return features * F.hardsigmoid(self.conv_expand(squeezed))
 
 
@@ -43,47 +47,48 @@ class InvertedResidual(nn.Module):
         outputs: int,
         side: int,
         stride: int,
-        activation: nn.Module,
+        activation: Callable[[Tensor], Tensor],
     ) -> None:
         super().__init__()
         width, squeezed = widths
-        self.conv_pw, self.bn1 = Conv(inputs, width, bias=False), nn.BatchNorm2d(width)
-        self.conv_dw, self.bn2 = StridedConv(1, width, side, stride), nn.BatchNorm2d(width)
+        self.conv_pw, self.bn1 = _conv(inputs, width), nn.BatchNorm2d(width)
+        self.conv_dw, self.bn2 = _conv(width, width, side, stride, width), nn.BatchNorm2d(width)
         self.se = SqueezeExcite(width, squeezed) if squeezed else nn.Identity()
-        self.conv_pwl, self.bn3 = Conv(width, outputs, bias=False), nn.BatchNorm2d(outputs)
+        self.conv_pwl, self.bn3 = _conv(width, outputs), nn.BatchNorm2d(outputs)
         self.activation, self.has_skip = activation, stride == 1 and inputs == outputs
 
     def forward(self, features: Tensor) -> Tensor:
-        hidden = self.conv_pw.normalised(features, self.bn1, self.activation)
-        hidden = self.se(self.conv_dw.normalised(hidden, self.bn2, self.activation))
-        out = self.conv_pwl.normalised(hidden, self.bn3, None)
+        hidden = self.activation(self.bn1(self.conv_pw(features)))
+        hidden = self.se(self.activation(self.bn2(self.conv_dw(hidden))))
+        out: Tensor = self.bn3(self.conv_pwl(hidden))
         return out + features if self.has_skip else out
 
 
 class FirstBlock(nn.Module):
     def __init__(self, width: int) -> None:
         super().__init__()
-        self.conv_dw, self.bn1 = StridedConv(1, width, 3, 1), nn.BatchNorm2d(width)
-        self.conv_pw, self.bn2 = Conv(width, width, bias=False), nn.BatchNorm2d(width)
+        self.conv_dw, self.bn1 = _conv(width, width, 3, groups=width), nn.BatchNorm2d(width)
+        self.conv_pw, self.bn2 = _conv(width, width), nn.BatchNorm2d(width)
 
     def forward(self, features: Tensor) -> Tensor:
-        hidden = self.conv_dw.normalised(features, self.bn1, RELU)
-        return self.conv_pw.normalised(hidden, self.bn2, None) + features
+        hidden = F.relu(self.bn1(self.conv_dw(features)))
+        out: Tensor = self.bn2(self.conv_pw(hidden))
+        return out + features
 
 
 class LastBlock(nn.Module):
     def __init__(self, inputs: int, outputs: int) -> None:
         super().__init__()
-        self.conv, self.bn1 = Conv(inputs, outputs, bias=False), nn.BatchNorm2d(outputs)
+        self.conv, self.bn1 = _conv(inputs, outputs), nn.BatchNorm2d(outputs)
 
     def forward(self, features: Tensor) -> Tensor:
-        return self.conv.normalised(features, self.bn1, HARD_SWISH)
+        return F.hardswish(self.bn1(self.conv(features)))
 
 
 class Body(nn.Module):
     def __init__(self, inputs: int, top_width: int) -> None:
         super().__init__()
-        self.conv_stem, self.bn1 = StridedConv(3, inputs, 3, 2), nn.BatchNorm2d(inputs)
+        self.conv_stem, self.bn1 = _conv(3, inputs, 3, 2), nn.BatchNorm2d(inputs)
         self.blocks = nn.ModuleList([nn.Sequential(FirstBlock(inputs))])
         for side, stride, outputs, activation, blocks in STAGES:
             self.blocks.append(stage := nn.Sequential())
@@ -93,7 +98,7 @@ class Body(nn.Module):
         self.blocks.append(nn.Sequential(LastBlock(inputs, top_width)))
 
     def forward(self, image: Tensor) -> list[Tensor]:
-        maps = [self.conv_stem.normalised(image, self.bn1, HARD_SWISH)]
+        maps = [F.hardswish(self.bn1(self.conv_stem(image)))]
         for stage in self.blocks:
             maps.append(stage(maps[-1]))
         return [maps[stage + 1] for stage in TAPPED_STAGES]

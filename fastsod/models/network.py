@@ -13,32 +13,26 @@ from fastsod.models.provenance import Provenance
 
 @dataclass(frozen=True)
 class ModelConfig:
-    """Everything that decides a network's layers. Weight files store it whole."""
+    """Everything that decides a network's layers. Weight files store it whole.
 
-    architecture: Literal["dmsf", "wgi", "dmra"]
+    A family adds its own settings in a subclass. A setting added later needs a default that
+    describes the earlier networks, so that stored weights still open.
+    """
+
+    architecture: str
     backbone: str
     image_size: int
     encoder_size: int | None = None  # for a backbone that cannot take `image_size`
-    # DMSF-Net only
-    context_width: int = 512
-    decoder_widths: tuple[int, ...] = (64, 64, 128, 256, 512)  # finest level first
-    depth_branch: bool = True
-    dense_context: bool = True
-    non_local: bool = True
-    # WGI-Net and DMRA only
-    fusion_width: int = 64  # of everything after the levels are summed
-    widest_level: int | None = None  # Wider features are first projected to this.
-    late_wgi: bool = False  # WGI joins each level's result, not its first sum
-    align_corners: bool = False
-    per_image_statistics: bool = False  # in BatchNorm, when predicting
 
     @property
     def reads_depth(self) -> bool:
-        return self.architecture != "dmsf"
+        """Whether the network takes a depth map beside the image."""
+        return False
 
     @property
     def estimates_depth(self) -> bool:
-        return self.architecture == "dmsf" and self.depth_branch
+        """Whether it returns depth beside saliency. It then also takes a `saliency_count`."""
+        return False
 
 
 class Outputs(NamedTuple):

@@ -1,47 +1,15 @@
 """The models by name."""
 
 from dataclasses import replace
-from typing import Any
 
-from fastsod.errors import InputError
-from fastsod.models.dmra import DMRA
-from fastsod.models.dmsf import DMSFNet
+import fastsod.models.families  # noqa: F401  (They register themselves.)
 from fastsod.models.encoders import size_taken
 from fastsod.models.network import ModelConfig, Network
+from fastsod.models.registry import FAMILIES, PRESETS
+from fastsod.support.errors import InputError
 
 SMALLEST_IMAGE_SIZE = 64  # leaves BatchNorm a 2×2 map at stride 32
 LARGEST_IMAGE_SIZE = 2048
-
-_DMSF = {
-    "dmsf-lite": ModelConfig(
-        "dmsf",
-        "mobilenetv3_large_100.ra_in1k",
-        image_size=224,
-        context_width=96,
-        decoder_widths=(16, 24, 32, 64, 96),
-    ),
-    "dmsf": ModelConfig("dmsf", "vgg16.tv_in1k", image_size=224),
-}
-# Rows (d) to (a) of Zhang et al.'s Table II, by the ending of a model's name.
-_ABLATIONS: dict[str, dict[str, Any]] = {
-    "": {},
-    "-no-nonlocal": {"non_local": False},
-    "-depth": {"non_local": False, "dense_context": False},
-    "-unet": {"non_local": False, "dense_context": False, "depth_branch": False},
-}
-PRESETS = {
-    **{
-        name + ending: replace(config, **changes)
-        for name, config in _DMSF.items()
-        for ending, changes in _ABLATIONS.items()
-    },
-    "wgi": ModelConfig("wgi", "vgg19_bn.tv_in1k", image_size=256),
-    "wgi-late": ModelConfig("wgi", "vgg19_bn.tv_in1k", image_size=256, late_wgi=True),
-    "wgi-lite": ModelConfig(
-        "wgi", "mobilenetv3_large_100.ra_in1k", image_size=224, fusion_width=16, widest_level=64
-    ),
-    "dmra": ModelConfig("dmra", "vgg19_bn.tv_in1k", image_size=256),
-}
 
 
 def preset_config(
@@ -49,7 +17,7 @@ def preset_config(
 ) -> ModelConfig:
     """The named preset, with its backbone or input size replaced."""
     if name not in PRESETS:
-        raise InputError(f"unknown model {name!r}; choose from {', '.join(PRESETS)}")
+        raise InputError(f"unknown model {name!r}; choose from {', '.join(sorted(PRESETS))}")
     preset = PRESETS[name]
     side = preset.image_size if image_size is None else image_size
     return at_size(replace(preset, backbone=backbone or preset.backbone), side)
@@ -71,7 +39,7 @@ def at_size(config: ModelConfig, image_size: int) -> ModelConfig:
 
 
 def build_model(config: ModelConfig, pretrained_backbone: bool) -> Network:
-    model = (DMRA if config.reads_depth else DMSFNet)(config, pretrained_backbone)
+    model = FAMILIES[config.architecture].build(config, pretrained_backbone)
     if pretrained_backbone:
         model.provenance = model.provenance.extended(parents=[f"timm:{config.backbone}"])
     return model

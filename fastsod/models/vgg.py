@@ -1,14 +1,10 @@
-"""The papers' encoders."""
+"""DMSF-Net's own encoder."""
 
-from collections.abc import Iterator
-from typing import Any
-
-import torch
 from torch import Tensor, nn
+from torch.nn import functional as F
 
-from fastsod.models.encoders import LEVELS, Encoder, TimmEncoder, create_with_timm
-from fastsod.nn.layers import RELU, CoinDropout, Conv, ConvChain
-from fastsod.ops.pooling import max_pool
+from fastsod.models.encoders import LEVELS, Encoder, create_with_timm
+from fastsod.nn.layers import conv
 
 WIDTHS = (64, 128, 256, 512, 512)
 
@@ -31,14 +27,14 @@ class DilatedVGG16(Encoder):
         for width, length, dilation in zip(
             self.widths, (2, 2, 3, 3, 3), (1, 1, 1, 1, 2), strict=True
         ):
-            layers: list[nn.Module] = [Conv(inputs, width, 3, dilation)]
+            layers: list[nn.Module] = [conv(inputs, width, 3, dilation)]
             for _ in range(length - 1):
-                layers += [nn.ReLU(inplace=True), Conv(width, width, 3, dilation)]
-            self.blocks.append(ConvChain(*layers))
+                layers += [nn.ReLU(inplace=True), conv(width, width, 3, dilation)]
+            self.blocks.append(nn.Sequential(*layers))
             inputs = width
-        self.fc6 = Conv(inputs, self.top_width, 3, dilation=12)
-        self.dropout = CoinDropout()
-        self.fc7 = Conv(self.top_width, self.top_width)
+        self.fc6 = conv(inputs, self.top_width, 3, dilation=12)
+        self.dropout = nn.Dropout()
+        self.fc7 = conv(self.top_width, self.top_width)
 
         layers_in_order = [layer for layer in self.modules() if isinstance(layer, nn.Conv2d)]
         if pretrained:
@@ -60,10 +56,8 @@ class DilatedVGG16(Encoder):
 
     @staticmethod
     def _pool(features: Tensor, halve: bool) -> Tensor:
-        # ReLU commutes with the maximum, and is cheaper after it.
-        return torch.relu_(
-            max_pool(features, 3, 2) if halve else max_pool(features, 3, 1, padding=1)
-        )
+        stride, padding = (2, 0) if halve else (1, 1)
+        return F.max_pool2d(F.relu(features), 3, stride, padding, ceil_mode=True)
 
     def forward(self, image: Tensor) -> list[Tensor]:
         maps = [self.blocks[0](image)]
@@ -73,41 +67,8 @@ class DilatedVGG16(Encoder):
         return maps
 
     def top(self, deepest: Tensor) -> Tensor:
-        hidden = self.dropout(self.fc6(self._pool(deepest, halve=False), RELU))
-        top: Tensor = self.fc7(hidden, RELU)
-        return top
+        hidden = F.relu(self.fc6(self._pool(deepest, halve=False)), inplace=True)
+        return F.relu(self.fc7(self.dropout(hidden)), inplace=True)
 
     def generic_parameters(self) -> list[nn.Parameter]:
         return [*self.blocks[0].parameters(), *self.blocks[1].parameters()]
-
-
-class VGG19(Encoder):
-    """VGG-19 with BatchNorm, under timm's names. Its maps are each block's last ReLU."""
-
-    widths = WIDTHS
-    strides = (1, 2, 4, 8, 16)
-    lengths = (2, 2, 4, 4, 4)
-
-    def __init__(self, name: str, pretrained: bool) -> None:
-        super().__init__()
-        self.body = nn.ModuleDict()
-        inputs, index = 3, 0
-        for width, length in zip(self.widths, self.lengths, strict=True):
-            for _ in range(length):
-                self.body[f"features_{index}"] = layer = Conv(inputs, width, 3)
-                self.body[f"features_{index + 1}"] = nn.BatchNorm2d(width)
-                nn.init.kaiming_normal_(layer.weight, mode="fan_out", nonlinearity="relu")
-                inputs, index = width, index + 3  # timm counts each ReLU and pooling too.
-            index += 1
-        if pretrained:
-            self.load_state_dict(TimmEncoder(name, pretrained=True).state_dict())
-
-    def forward(self, features: Tensor) -> list[Tensor]:
-        layers: Iterator[Any] = iter(self.body.values())
-        maps: list[Tensor] = []
-        for length in self.lengths:
-            features = max_pool(features, 2, ceil=False) if maps else features
-            for _ in range(length):
-                features = next(layers).normalised(features, next(layers), RELU)
-            maps.append(features)
-        return maps

@@ -12,11 +12,11 @@ from safetensors import SafetensorError, safe_open
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
-from fastsod.errors import InputError, name_some
-from fastsod.files import write_atomically
 from fastsod.models.header import Header, parse_header
 from fastsod.models.network import ModelConfig, Network
 from fastsod.models.presets import build_model
+from fastsod.support.errors import InputError, name_some
+from fastsod.support.files import write_atomically
 
 WEIGHTS_NAME = "model.safetensors"  # inside a run folder
 BUNDLED = "bundled"  # stands for the next, wherever weights are named

@@ -2,13 +2,17 @@
 
 import torch
 from torch import Tensor, nn
-from torch.nn import functional as F
 
-from fastsod.nn.layers import RELU, Conv, Joined, filter_of
+from fastsod.nn.layers import conv
 from fastsod.ops import nonlocal_attention
-from fastsod.ops.convolution import Filter
-from fastsod.ops.fixed import from_weights
-from fastsod.ops.normalisation import normalise
+from fastsod.ops.registry import overridable
+
+
+@overridable
+def attend_over_pixels(query: Tensor, key: Tensor, value: Tensor) -> Tensor:
+    """Unscaled attention among the pixels of (B, C, H, W) maps: -> (B, C_value, H, W)."""
+    q, k, v = (features.movedim(1, -1).flatten(1, 2) for features in (query, key, value))
+    return torch.unflatten(nonlocal_attention(q, k, v), 1, query.shape[2:]).movedim(-1, 1)
 
 
 class NonLocalBlock(nn.Module):
@@ -16,32 +20,15 @@ class NonLocalBlock(nn.Module):
 
     def __init__(self, inputs: int, width: int, outputs: int) -> None:
         super().__init__()
-        self.query = Conv(inputs, width)
-        self.key = Conv(inputs, width)
-        self.value = Conv(inputs, width)
-        self.output = Conv(width, outputs)
+        self.query = conv(inputs, width)
+        self.key = conv(inputs, width)
+        self.value = conv(inputs, width)
+        self.output = conv(width, outputs)
         self.norm = nn.BatchNorm2d(outputs)
-        self.widths = [width, width, outputs]
 
-    @from_weights
-    def _projection(self) -> Filter:
-        """To queries, keys and values.
-
-        Attention averages its values, so the output projection can come first: the two multiply
-        into one, and values are only `outputs` wide.
-        """
-        (q, q_bias), (k, k_bias), (v, v_bias), (output, output_bias) = (
-            layer.parameters() for layer in (self.query, self.key, self.value, self.output)
+    def forward(self, features: Tensor) -> Tensor:
+        """(B, inputs, H, W) -> (B, outputs, H, W)."""
+        attended = attend_over_pixels(
+            self.query(features), self.key(features), self.value(features)
         )
-        value = (output.flatten(1) @ v.flatten(1))[..., None, None]
-        bias = F.linear(v_bias, output.flatten(1), output_bias)
-        return filter_of(
-            torch.cat([q, k, value.to(q.dtype)]), torch.cat([q_bias, k_bias, bias.to(q.dtype)])
-        )
-
-    def forward(self, features: Joined) -> Tensor:
-        projected = self._projection()(features)
-        q, k, v = projected.flatten(2).mT.split_with_sizes(self.widths, dim=2)  # (B, H·W, C)
-        attended = nonlocal_attention(q, k, v)
-        attended = torch.unflatten(attended, 1, projected.shape[2:])
-        return normalise(attended.permute(0, 3, 1, 2), self.norm, RELU)
+        return torch.relu(self.norm(self.output(attended)))

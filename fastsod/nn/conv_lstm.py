@@ -1,44 +1,54 @@
 """A convolutional LSTM cell."""
 
 from torch import Tensor, nn
+from torch.nn import functional as F
 
-from fastsod.nn.layers import Conv, filter_of
-from fastsod.ops.convolution import Filter
-from fastsod.ops.fixed import from_weights
-from fastsod.ops.lstm import LSTMState, lstm_gates
+from fastsod.ops.layers.lstm import LSTMState, lstm_gates_reference
 
 
-class ConvLSTMCell(nn.Module):
-    """One 5×5 convolution of [input, hidden] gives the gates, in the order i, f, o, g.
+class GateConv(nn.Conv2d):
+    """The 5×5 convolution of [input, hidden] that gives the gates, in the order i, f, o, g.
 
-    It is a sum over the two parts, so an input can be read once for several steps, and the zero
-    state, given as None, needs no multiplying.
+    It is a sum over the two parts, and each call gives one. So an input can be read once for
+    several steps, and the zero state needs no multiplying.
     """
 
     def __init__(self, inputs: int, hidden: int) -> None:
-        super().__init__()
-        self.widths = [inputs, hidden]
-        self.conv = Conv(inputs + hidden, 4 * hidden, 5)
+        super().__init__(inputs + hidden, 4 * hidden, 5, padding=2)
+        self.inputs, self.hidden = inputs, hidden
 
-    @from_weights
-    def _parts(self, only_output_gate: bool = False) -> tuple[Filter, Filter]:
-        hidden = self.widths[1]
-        rows = slice(2 * hidden, 3 * hidden) if only_output_gate else slice(None)
-        of_input, of_hidden = self.conv.weight[rows].split_with_sizes(self.widths, dim=1)
-        assert self.conv.bias is not None
-        return filter_of(of_input, self.conv.bias[rows]), filter_of(of_hidden)
+    def forward(
+        self, part: Tensor, is_hidden: bool = False, only_output_gate: bool = False
+    ) -> Tensor:
+        """(B, C, H, W) -> (B, 4·hidden or hidden, H, W). The input's part has the bias."""
+        assert self.bias is not None
+        rows = slice(2 * self.hidden, 3 * self.hidden) if only_output_gate else slice(None)
+        if is_hidden:
+            return F.conv2d(part, self.weight[rows, self.inputs :], padding=2)
+        return F.conv2d(part, self.weight[rows, : self.inputs], self.bias[rows], padding=2)
+
+
+class ConvLSTMCell(nn.Module):
+    def __init__(self, inputs: int, hidden: int) -> None:
+        super().__init__()
+        self.conv = GateConv(inputs, hidden)
 
     def read(self, features: Tensor) -> Tensor:
         """The input's part of the gates."""
-        return self._parts()[0](features)
+        gates: Tensor = self.conv(features)
+        return gates
 
     def forward(self, gates: Tensor, state: LSTMState | None) -> LSTMState:
-        """Take one step from what `read` gave."""
-        if state is not None:
-            gates = self._parts()[1](state.hidden, residual=gates)
-        return lstm_gates(gates, state and state.cell)
+        """Take one step from what `read` gave. None is the zero state."""
+        if state is None:
+            hidden, cell, output_gate = lstm_gates_reference(gates, None)
+        else:
+            gates = gates + self.conv(state.hidden, is_hidden=True)
+            hidden, cell, output_gate = lstm_gates_reference(gates, state.cell)
+        return LSTMState(hidden, cell, output_gate)
 
     def output_gate(self, features: Tensor, state: LSTMState) -> Tensor:
         """That gate of the next step, without the other three."""
-        of_input, of_hidden = self._parts(True)
-        return of_hidden(state.hidden, residual=of_input(features)).sigmoid()
+        of_input: Tensor = self.conv(features, only_output_gate=True)
+        of_hidden: Tensor = self.conv(state.hidden, is_hidden=True, only_output_gate=True)
+        return (of_input + of_hidden).sigmoid()

@@ -6,8 +6,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from fastsod.errors import InputError
-from fastsod.tensors import as_dtype
+from fastsod.ops.tensors import as_dtype
+from fastsod.support.errors import InputError
 
 FLOATS = (torch.float32, torch.bfloat16, torch.float16, torch.float64)
 

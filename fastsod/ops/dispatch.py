@@ -1,64 +1,101 @@
-"""Which implementation a call gets, and how tensors reach the extensions."""
+"""The one place that decides which implementation a call gets, and that reaches the extensions."""
 
 import warnings
+from collections.abc import Callable
 from functools import cache
-from typing import Any
+from typing import Literal, NamedTuple
 
 import torch
 from torch import Tensor
 
-from fastsod.backend import current_backend
-from fastsod.errors import KernelUnavailableError
-from fastsod.extensions import cpu_extension, cuda_extension, triton_kernels
-from fastsod.ops.registration import constant_when_compiled, in_forward_mode
+from fastsod.native.backend import current_backend
+from fastsod.native.extensions import cpu_extension, cuda_extension, triton_kernels
+from fastsod.ops.registry import constant_when_compiled, in_forward_mode
+from fastsod.support.errors import KernelUnavailableError
 
+REFERENCE = "reference"
 OLDEST_GPU = (8, 0)
-TRITON_OPS = ("wgi", "attention")
-OPS = (*TRITON_OPS, "ranking", "metrics")
+_FLOATS = (torch.float32, torch.bfloat16, torch.float16)
+_MAP_TYPES = (torch.float32, torch.bfloat16)
+
+
+class Kernels(NamedTuple):
+    """What an op has beside its reference. Every op has C++ kernels."""
+
+    dtypes: tuple[torch.dtype, ...]
+    gpu: Literal["triton", "cuda"] | None = None
+
+
+KERNELS = {
+    "wgi": Kernels(_FLOATS, "triton"),
+    "attention": Kernels(_FLOATS, "triton"),
+    "ranking": Kernels(_FLOATS, "cuda"),
+    "metrics": Kernels((torch.uint8,), "cuda"),
+    **dict.fromkeys(
+        ("conv", "depthwise", "batch_norm", "max_pool", "resize", "lstm"), Kernels(_MAP_TYPES)
+    ),
+}
+# Each is told of every call's op, and of why it runs its reference, or None. `explain` adds one.
+observers: list[Callable[[str, str | None], None]] = []
 
 
 @cache
 def missing_gpu_kernel(op: str, device: torch.device) -> str | None:
     """Why `op` has no kernel on this GPU, or None if it has one."""
+    if KERNELS[op].gpu is None:
+        return "on a GPU, PyTorch's own kernel is used"
     if torch.version.hip or torch.cuda.get_device_capability(device) < OLDEST_GPU:
         return "its kernel needs an NVIDIA GPU of compute capability 8.0+"
     try:
-        triton_kernels(op) if op in TRITON_OPS else cuda_extension()
+        triton_kernels(op) if KERNELS[op].gpu == "triton" else cuda_extension()
     except KernelUnavailableError as error:
         return str(error)
     return None
 
 
 @cache
-def _gpu_kernel_runs(op: str, device: torch.device) -> bool:
-    if cause := missing_gpu_kernel(op, device):
-        warnings.warn(f"the {op} op runs its slower reference on {device}: {cause}", stacklevel=4)
-    return cause is None
+def _warn_of_missing_gpu_kernel(op: str, device: torch.device) -> str | None:
+    if (cause := missing_gpu_kernel(op, device)) and KERNELS[op].gpu:
+        warnings.warn(f"the {op} op runs its slower reference on {device}: {cause}", stacklevel=5)
+    return cause
 
 
 @constant_when_compiled
-def _has_kernel(op: str, device: torch.device) -> bool:
-    return device.type == "cpu" or (device.type == "cuda" and _gpu_kernel_runs(op, device))
+def _missing_kernel(op: str, device: torch.device) -> str | None:
+    if device.type == "cuda":
+        return _warn_of_missing_gpu_kernel(op, device)
+    return None if device.type == "cpu" else f"it has no kernel for {device.type}"
 
 
-def choose_backend(op: str, tensor: Tensor) -> str:
+def _refusal(op: str, tensor: Tensor) -> str | None:
+    if current_backend() == REFERENCE:
+        return "the backend is set to reference"
+    if tensor.dtype not in KERNELS[op].dtypes:
+        return f"its kernels do not take {tensor.dtype}"
+    if in_forward_mode():
+        return "only the reference has forward-mode derivatives"
+    return _missing_kernel(op, tensor.device)
+
+
+def choose_backend(op: str, tensor: Tensor, unsupported: str | None = None) -> str:
     """The backend for a call of `op` on `tensor`.
 
-    Only the reference computes in float64, and has forward-mode derivatives.
+    `unsupported` is the op's own reason, if it has one, why its kernels do not take this call.
     """
-    if current_backend() == "reference" or tensor.dtype == torch.float64 or in_forward_mode():
-        return "reference"
-    return current_backend() if _has_kernel(op, tensor.device) else "reference"
+    refusal = _refusal(op, tensor) or unsupported
+    for observer in observers:
+        observer(op, refusal)
+    return REFERENCE if refusal else current_backend()
 
 
 def describe_backend(device: torch.device) -> str:
     """What the ops run on `device`, in words. Raises if the C++ kernels are needed and missing."""
     backend = current_backend()
-    if backend == "reference":
+    if backend == REFERENCE:
         return "the reference ops"
     if device.type == "cpu":
         return f"the C++ kernels ({cpu_extension(backend).__name__.rpartition('_')[2]})"
-    missing = [op for op in OPS if missing_gpu_kernel(op, device)]
+    missing = [op for op, own in KERNELS.items() if own.gpu and missing_gpu_kernel(op, device)]
     return "the GPU kernels" + (f", except for {', '.join(missing)}" if missing else "")
 
 
@@ -67,17 +104,13 @@ def uses_triton(backend: str, tensor: Tensor) -> bool:
     return tensor.is_cuda or backend == "triton"
 
 
-def launch(kernel: str, backend: str, device: torch.device, *arguments: Any) -> None:
-    """Call an extension's function, with dense tensors as addresses and None as a null pointer.
+def launch(kernel: str, backend: str, device: torch.device, *arguments: object) -> None:
+    """Call an extension's function with dense tensors, numbers and `fastsod.native.structs`.
 
     The last argument passed is the thread count on the CPU and the current stream on a GPU.
     """
-    raw = [
-        item.data_ptr() if isinstance(item, Tensor) else 0 if item is None else item
-        for item in arguments
-    ]
     if device.type == "cpu":
-        getattr(cpu_extension(backend), kernel)(*raw, torch.get_num_threads())
+        getattr(cpu_extension(backend), kernel)(*arguments, torch.get_num_threads())
         return
     with torch.cuda.device(device):
-        getattr(cuda_extension(), kernel)(*raw, torch.cuda.current_stream().cuda_stream)
+        getattr(cuda_extension(), kernel)(*arguments, torch.cuda.current_stream().cuda_stream)

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from fastsod.errors import InputError
+from fastsod.support.errors import InputError
 
 SHIPPED = {path.stem: path for path in sorted(Path(__file__).parent.glob("*.toml"))}
 RECORD_KEYS = ("format", "versions", "working_folder", "out")  # in a run's config, not settings

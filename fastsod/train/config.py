@@ -8,8 +8,8 @@ from os import PathLike, fspath
 from types import NoneType, UnionType
 from typing import Any, Literal, get_args, get_origin, get_type_hints
 
-from fastsod.errors import InputError
 from fastsod.recipes import read_recipe
+from fastsod.support.errors import InputError
 
 DEMO = "demo"
 DEMO_STEPS = 300

@@ -10,10 +10,10 @@ from pathlib import Path
 from typing import Any
 
 import fastsod
-from fastsod.errors import InputError
-from fastsod.files import PARTIAL_PATTERN, json_text, write_atomically
 from fastsod.models.weights import WEIGHTS_NAME
 from fastsod.recipes import CONFIG_FORMAT, parse_file, read_recipe
+from fastsod.support.errors import InputError
+from fastsod.support.files import PARTIAL_PATTERN, json_text, write_atomically
 from fastsod.train.config import DEMO
 
 EVENTS_PREFIX = "events.out.tfevents."

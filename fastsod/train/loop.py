@@ -8,20 +8,20 @@ from contextlib import closing
 import torch
 
 from fastsod.data.batches import Batch
-from fastsod.errors import FastsodError, InputError, StoppedError, name_some
 from fastsod.metrics import SaliencyMetrics
 from fastsod.models import save_model
-from fastsod.progress import print_above_bars, progress_bar
+from fastsod.support.errors import FastsodError, InputError, StoppedError, name_some
+from fastsod.support.progress import print_above_bars, progress_bar
 from fastsod.train.checkpoint import Position, save_checkpoint
 from fastsod.train.config import TrainConfig
 from fastsod.train.folder import RunFolder
-from fastsod.train.journal import Journal
-from fastsod.train.learner import Learner, NotFiniteError
-from fastsod.train.monitor import Monitor
+from fastsod.train.logger import Logger
 from fastsod.train.optimiser import schedule
 from fastsod.train.signals import stop_requests
 from fastsod.train.sources import Sources
+from fastsod.train.trainer import NotFiniteError, Trainer
 from fastsod.train.updates import Update
+from fastsod.train.validator import Validator
 
 SECONDS_BETWEEN_SAVES = 300
 BAR_FORMAT = "{l_bar}{bar}| {elapsed}<{remaining}{postfix}"
@@ -42,21 +42,21 @@ def is_finished(config: TrainConfig, position: Position) -> bool:
 class Loop:
     def __init__(
         self,
-        learner: Learner,
+        trainer: Trainer,
         updates: Sequence[Update],
         sources: Sources,
         folder: RunFolder,
         position: Position,
     ) -> None:
-        self.learner, self.updates, self.sources, self.folder = learner, updates, sources, folder
-        self.config, self.processes = learner.config, learner.processes
+        self.trainer, self.updates, self.sources, self.folder = trainer, updates, sources, folder
+        self.config, self.processes = trainer.config, trainer.processes
         self.position, self.saved_at = position, time.monotonic()
         self.fingerprint = sources.fingerprint()
 
     def _save(self) -> None:
         if self.processes.leads and self.position.step:
-            save_checkpoint(self.learner, self.position, self.fingerprint, self.folder.checkpoint)
-            save_model(self.learner.result, self.folder.weights)
+            save_checkpoint(self.trainer, self.position, self.fingerprint, self.folder.checkpoint)
+            save_model(self.trainer.result, self.folder.weights)
         self.saved_at = time.monotonic()
 
     def _is_due(self, every: int | None) -> bool:
@@ -71,17 +71,17 @@ class Loop:
             raise
         for update, parts in zip(self.updates, batches, strict=True):
             try:
-                losses |= self.learner.update(parts, update.losses)
+                losses |= self.trainer.update(parts, update.losses)
             except NotFiniteError:
                 files = name_some([sample.image for sample in update.batches.order(step)], most=64)
                 raise FastsodError(
                     f"the loss or its gradient is not finite at step {step}, on {files}; "
                     "check those files, or lower --learning-rate"
                 ) from None
-        self.learner.average(step)
+        self.trainer.average(step)
         return losses
 
-    def _steps(self, journal: Journal | None) -> Generator[None, None, None]:
+    def _steps(self, logger: Logger | None) -> Generator[None, None, None]:
         """Take the remaining steps, pausing before each, where the state can be saved."""
         start = time.monotonic() - self.position.seconds
         streams = [update.batches.stream(self.position.step + 1) for update in self.updates]
@@ -91,14 +91,14 @@ class Loop:
             while not is_finished(self.config, self.position):
                 yield
                 middle = share_done(self.config, self.position, steps_ahead=0.5)
-                rate = schedule(self.learner.optimiser, self.config, middle)
+                rate = schedule(self.trainer.optimiser, self.config, middle)
                 losses = self._step(streams)
                 # All processes must stop together, so they go by the leader's clock.
                 own = [self.processes.leads * (time.monotonic() - start), len(received)]
                 seconds, stops = self.processes.total(torch.tensor(own, dtype=torch.float64))
                 self.position = Position(self.position.step + 1, float(seconds))
-                if journal is not None:
-                    journal.add_step(self.position, rate, losses)
+                if logger is not None:
+                    logger.add_step(self.position, rate, losses)
                 bar.set_postfix({"step": self.position.step, **losses}, refresh=False)
                 bar.update(min(1, share_done(self.config, self.position)) - bar.n)
                 if stops:
@@ -108,20 +108,20 @@ class Loop:
 
     def run(self, report: Callable[[str], None]) -> dict[str, SaliencyMetrics]:
         """Train until a limit of the config is reached. Returns the last validation's results."""
-        journal = None
+        logger = None
         if self.processes.leads:
-            journal = Journal(self.folder, self.position.step)
+            logger = Logger(self.folder, self.position.step)
             self.folder.scores.unlink(missing_ok=True)
-        monitor = Monitor(
-            self.learner, self.sources, self.folder, journal, print_above_bars(report)
+        validator = Validator(
+            self.trainer, self.sources, self.folder, logger, print_above_bars(report)
         )
-        with closing(self._steps(journal)) as pauses:
+        with closing(self._steps(logger)) as pauses:
             for _ in pauses:
                 is_overdue = time.monotonic() - self.saved_at > SECONDS_BETWEEN_SAVES
                 validates = self._is_due(self.config.val_every)
                 if validates or is_overdue or self._is_due(self.config.save_every):
                     self._save()
                 if validates:
-                    monitor.validate(self.position.step)
+                    validator.validate(self.position.step)
         self._save()
-        return monitor.validate(self.position.step)
+        return validator.validate(self.position.step)

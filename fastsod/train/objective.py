@@ -8,9 +8,9 @@ from torch import Tensor, nn
 
 from fastsod.data.batches import Batch
 from fastsod.models import Network
-from fastsod.models.losses import normalised_l2_loss, saliency_loss, shrink_to
 from fastsod.ops import depth_ranking_loss
 from fastsod.train.config import LossName, TrainConfig
+from fastsod.train.losses import normalised_l2_loss, saliency_loss, shrink_to
 
 LOSS_NAMES: tuple[str, ...] = get_args(LossName)
 
@@ -27,8 +27,10 @@ class Objective(nn.Module):
         mask_count = 0 if batch.mask is None else len(batch.mask)
         if self.model.reads_depth:
             outputs = self.model(batch.image, batch.depth)
-        else:
+        elif mask_count < len(batch.image):
             outputs = self.model(batch.image, saliency_count=mask_count)
+        else:
+            outputs = self.model(batch.image)
         sums = dict.fromkeys(LOSS_NAMES, batch.image.new_zeros(()))
         if "saliency" in names and batch.mask is not None:
             sums["saliency"] = (

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor, distributed, nn
 
-from fastsod.device import Placement
+from fastsod.ops.placement import Placement
 
 
 @dataclass(frozen=True)

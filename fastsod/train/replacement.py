@@ -5,8 +5,8 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from fastsod.errors import InputError, name_some
 from fastsod.models.weights import WEIGHTS_NAME
+from fastsod.support.errors import InputError, name_some
 from fastsod.train.folder import RunFolder
 
 

@@ -1,27 +1,27 @@
 """One stage of training, from its settings to its final scores."""
 
 from collections.abc import Callable
-from dataclasses import asdict, replace
+from dataclasses import asdict, fields, replace
 
 import torch
 
 from fastsod.data.demo import write_demo
-from fastsod.errors import InputError
 from fastsod.evaluation import Table, as_text
-from fastsod.evaluation.selection import Contest
-from fastsod.files import json_text, write_atomically
+from fastsod.evaluation.selection import EvalJob
 from fastsod.models import Network, Outputs, load_model
 from fastsod.models.network import ModelConfig
 from fastsod.models.presets import at_size, build_model, preset_config
 from fastsod.models.weights import file_digest, read_config
 from fastsod.ops.dispatch import describe_backend
+from fastsod.support.errors import InputError
+from fastsod.support.files import json_text, write_atomically
 from fastsod.train.checkpoint import Position, restore_checkpoint
 from fastsod.train.config import DEMO, TrainConfig
 from fastsod.train.folder import RunFolder
-from fastsod.train.learner import Learner
 from fastsod.train.loop import Loop, is_finished
 from fastsod.train.processes import Processes
 from fastsod.train.sources import open_sources
+from fastsod.train.trainer import Trainer
 from fastsod.train.updates import OUTPUT_TAUGHT, plan_updates
 
 DEFAULT_MODEL = "dmsf-lite"
@@ -34,8 +34,11 @@ def choose_architecture(config: TrainConfig, stored: ModelConfig | None = None) 
     stored = stored or read_config(config.init)
     asked = replace(stored, backbone=config.backbone or stored.backbone)
     if config.model is not None:
-        imported = {key: getattr(stored, key) for key in ("align_corners", "per_image_statistics")}
-        asked = replace(preset_config(config.model, asked.backbone, stored.image_size), **imported)
+        imported = [item.name for item in fields(stored) if item.metadata.get("of_the_weights")]
+        asked = preset_config(config.model, asked.backbone, stored.image_size)
+        asked = replace(
+            asked, **{key: getattr(stored, key) for key in imported if hasattr(asked, key)}
+        )
     if asked != stored:
         raise InputError(
             f"{config.init} holds another network than {config.model or 'one'} on "
@@ -101,15 +104,15 @@ def prepare_run(
         precision=placement.precision,
     )
     torch.backends.cudnn.benchmark = True  # Every step has the same shapes.
-    learner, position = Learner(model, config, placement, processes), Position()
+    trainer, position = Trainer(model, config, placement, processes), Position()
     if resumes:
-        position = restore_checkpoint(learner, sources.fingerprint(), folder.checkpoint)
+        position = restore_checkpoint(trainer, sources.fingerprint(), folder.checkpoint)
         origin = f"step {position.step} of {origin}"
     side, name = architecture.image_size, config.model or "The network"
     report(f"{name} on {config.backbone} from {origin}, {side}×{side}")
     where = f"{processes.count} processes" if processes.count > 1 else placement.device
     report(f"Batches of {config.batch_size} on {where} in {placement.precision} with {kernels}")
-    return Loop(learner, updates, sources, folder, position)
+    return Loop(trainer, updates, sources, folder, position)
 
 
 def has_steps_left(loop: Loop) -> bool:
@@ -130,8 +133,8 @@ def finish_run(loop: Loop, report: Callable[[str], None]) -> None:
         scores = {name: item.compute() for name, item in results.items()}
         write_atomically(loop.folder.scores, json_text(scores).encode())
     for dataset in loop.sources.val:
-        seen = loop.learner.model.provenance.count_seen(loop.sources.hashes([dataset]))
-        contest = Contest(trained_on={"": seen} if seen else {})
-        table = Table(dataset.name, {"": results[dataset.name]}, contest=contest)
+        seen = loop.trainer.model.provenance.count_seen(loop.sources.hashes([dataset]))
+        job = EvalJob(trained_on={"": seen} if seen else {})
+        table = Table(dataset.name, {"": results[dataset.name]}, job=job)
         report(f"\n{as_text([table], titled=True)}")
     loop.processes.wait()

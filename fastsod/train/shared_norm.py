@@ -8,6 +8,9 @@ from torch import Tensor, distributed
 from torch.nn import functional as F
 from torch.overrides import TorchFunctionMode
 
+from fastsod.ops.layers.activation import IDENTITY, Slope, activate
+from fastsod.ops.layers.batch_norm import batch_norm_act
+
 
 class _Total(torch.autograd.Function):
     """The sum over processes. Every process's loss depends on it, so gradients are summed too."""
@@ -51,10 +54,23 @@ def _batch_norm(
     return normalised.movedim(-1, 1).to(maps.dtype)
 
 
+def _batch_norm_act(
+    features: Tensor,
+    *arguments: Any,
+    activation: str = IDENTITY,
+    slope: Slope = None,
+    residual: Tensor | None = None,
+    **options: Any,
+) -> tuple[Tensor, None]:
+    return activate(_batch_norm(features, *arguments, **options), activation, slope, residual), None
+
+
 class SharedStatistics(TorchFunctionMode):
     """Inside it, every BatchNorm is synchronised, those inside timm's fused layers included."""
 
     def __torch_function__(
         self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
     ) -> Any:
+        if func is batch_norm_act:
+            return _batch_norm_act(*args, **(kwargs or {}))
         return (_batch_norm if func is F.batch_norm else func)(*args, **(kwargs or {}))

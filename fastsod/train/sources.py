@@ -11,7 +11,7 @@ from fastsod.data.layout import Layout, LayoutFinder, check_names_were_found
 from fastsod.data.pairing import stem
 from fastsod.data.photo_hashes import find_copies
 from fastsod.data.survey import doubtful_depth, survey
-from fastsod.errors import InputError, name_some, noting, raise_problems
+from fastsod.support.errors import InputError, name_some, noting, raise_problems
 from fastsod.train.config import DEMO, TrainConfig
 
 KINDS = {"mask": "masks alone", "depth": "depth alone", "both": "both masks and depth"}

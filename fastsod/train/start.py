@@ -8,11 +8,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from fastsod.errors import InputError, StoppedError
-from fastsod.files import write_atomically
 from fastsod.models.weights import read_config
-from fastsod.progress import hide_bars
 from fastsod.recipes import read_recipe
+from fastsod.support.errors import InputError, StoppedError
+from fastsod.support.files import write_atomically
+from fastsod.support.progress import hide_bars
 from fastsod.train import replacement
 from fastsod.train.config import DEMO, TrainConfig, checked
 from fastsod.train.folder import RunFolder

@@ -11,10 +11,10 @@ from fastsod.data.batches import Batches
 from fastsod.data.dataset import Sample
 from fastsod.data.order import SampleOrder
 from fastsod.data.store import Store
-from fastsod.errors import InputError
-from fastsod.host import usable_memory
 from fastsod.models import Network
 from fastsod.models.network import ModelConfig
+from fastsod.support.errors import InputError
+from fastsod.support.host import usable_memory
 from fastsod.train.config import TrainConfig
 from fastsod.train.processes import Processes
 

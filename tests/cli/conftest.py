@@ -8,7 +8,7 @@ from PIL import Image
 
 from fastsod.cli import main
 from fastsod.data.demo import write_scenes
-from fastsod.train.journal import Journal
+from fastsod.train.logger import Logger
 from tests.runs import BRIEF
 
 
@@ -89,11 +89,11 @@ def signal_after(monkeypatch):
     def arrange(step, number=signal.SIGTERM):
         waiting = [number]
 
-        def add_step(self, position, *rest, add=Journal.add_step):
+        def add_step(self, position, *rest, add=Logger.add_step):
             add(self, position, *rest)
             if position.step == step and waiting:
                 os.kill(os.getpid(), waiting.pop())
 
-        monkeypatch.setattr(Journal, "add_step", add_step)
+        monkeypatch.setattr(Logger, "add_step", add_step)
 
     return arrange

@@ -3,16 +3,17 @@ import torch
 from click.testing import CliRunner
 
 from fastsod.cli import main
-from fastsod.device import Placement
-from fastsod.doctor import report
-from fastsod.ops import attention_cpu, dispatch, wgi_cpu
+from fastsod.ops import dispatch
+from fastsod.ops.attention import cpu as attention_cpu
+from fastsod.ops.placement import Placement
+from fastsod.ops.wgi import cpu as wgi_cpu
+from fastsod.testing.catalogue import CATALOGUE
 
 
 @pytest.fixture
 def small(monkeypatch):
-    sizes = {"wgi": (1, 16, 8, 16, 9, 9), "attention": (1, 40, 40, 9, 9), "ranking": (1, 9, 9)}
-    for name, size in sizes.items():
-        monkeypatch.setitem(report.CHECKS, name, (*report.CHECKS[name][:2], size))
+    for name, entry in CATALOGUE.items():
+        monkeypatch.setitem(CATALOGUE, name, entry._replace(typical=entry.ragged))
 
 
 def doctor():
@@ -25,7 +26,7 @@ def test_every_kernel_is_checked_and_timed():
     result, rows = doctor()
     assert result.exit_code == 0, result.output
     assert "the C++ kernels" in result.output
-    for op in dispatch.OPS:
+    for op in dispatch.KERNELS:
         _, kernel, reference, _, verdict = rows[op].split()
         assert min(float(kernel), float(reference)) > 0
         assert verdict == "ok"
@@ -48,8 +49,6 @@ def test_an_unsupported_card_is_said_to_get_the_reference(monkeypatch):
     monkeypatch.setattr(torch.cuda, "get_device_capability", lambda device: (7, 5))
     result, rows = doctor()
     assert result.exit_code == 0
-    for op in dispatch.OPS:
-        assert (
-            rows[op]
-            == "runs its reference: its kernel needs an NVIDIA GPU of compute capability 8.0+"
-        )
+    for op, kernels in dispatch.KERNELS.items():
+        cause = "its kernel needs an NVIDIA GPU" if kernels.gpu else "on a GPU, PyTorch's own"
+        assert rows[op].startswith(f"runs its reference: {cause}")

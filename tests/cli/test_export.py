@@ -12,8 +12,8 @@ from PIL import Image
 
 import fastsod
 from benchmarks.twins import calibrate
-from fastsod.data import grey_maps
-from fastsod.inference import export
+from fastsod.data import shrinking
+from fastsod.export import onnx_file as export
 from fastsod.models import load_model, save_model
 from fastsod.models.provenance import Provenance
 
@@ -65,11 +65,11 @@ def test_int8_is_smaller_and_reports_its_cost(command, scenes, rgb_run, tmp_path
     assert "QuantizeLinear" in {node.op_type for node in onnx.load(tmp_path / "a.onnx").graph.node}
 
 
-@pytest.mark.parametrize("resampling", grey_maps.RESAMPLING)
+@pytest.mark.parametrize("resampling", shrinking.RESAMPLING)
 @pytest.mark.parametrize("count", [7, 64, 96, 97, 1000])
 def test_the_graph_resizes_as_pillow_does(resampling, count):
     values = torch.rand(count, count)
-    matrix = export._squeezing(count, 64, resampling)
+    matrix = export._resizing_matrix(count, 64, resampling)
     np.testing.assert_allclose(
-        matrix @ values @ matrix.T, grey_maps.resize(values.numpy(), 64, resampling), atol=1e-5
+        matrix @ values @ matrix.T, shrinking.resize(values.numpy(), 64, resampling), atol=1e-5
     )

@@ -11,8 +11,8 @@ import pytest
 from PIL import Image, PngImagePlugin
 
 import fastsod
-from fastsod.files import replacing
 from fastsod.inference import renderings
+from fastsod.support.files import replacing
 from tests.pictures import (
     converted,
     exif,

@@ -5,7 +5,7 @@ import torch
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from fastsod.models import load_model
-from fastsod.train.learner import Learner
+from fastsod.train.trainer import Trainer
 from tests.runs import SMALL, log_rows, settings, weight_bytes, weights
 
 
@@ -14,7 +14,7 @@ def updates(monkeypatch):
     """Each update's losses, its optimiser settings by parameter, and the parameters it moved."""
     seen = []
 
-    def update(self, parts, names, update=Learner.update):
+    def update(self, parts, names, update=Trainer.update):
         before = {name: item.clone() for name, item in self.model.named_parameters()}
         result = update(self, parts, names)
         groups = {item: group for group in self.optimiser.param_groups for item in group["params"]}
@@ -25,7 +25,7 @@ def updates(monkeypatch):
         seen.append((set(names), rates, {name.partition(".")[0] for name in moved}))
         return result
 
-    monkeypatch.setattr(Learner, "update", update)
+    monkeypatch.setattr(Trainer, "update", update)
     return seen
 
 

@@ -23,14 +23,14 @@ MISHAPS = {
 STRICKEN = """
 import os, resource, signal
 from fastsod.cli import main
-from fastsod.train.journal import Journal
+from fastsod.train.logger import Logger
 
-def add_step(self, position, *rest, add=Journal.add_step):
+def add_step(self, position, *rest, add=Logger.add_step):
     add(self, position, *rest)
     if position.step == 5:
         {mishap}
 
-Journal.add_step = add_step
+Logger.add_step = add_step
 main()
 """
 

@@ -7,7 +7,7 @@ import pytest
 import torch
 from PIL import Image
 
-from fastsod.data import grey_maps
+from fastsod.data import shrinking
 from fastsod.data.augment import Augmentation, recolour, sampling_grid
 from fastsod.data.batches import Batches
 from fastsod.data.demo import write_scenes
@@ -73,9 +73,11 @@ def test_the_grid_is_torchs():
     torch.testing.assert_close(sampling_grid(views, 9), expected)
 
 
-@pytest.mark.parametrize("resampling", grey_maps.RESAMPLING)
+@pytest.mark.parametrize("resampling", shrinking.RESAMPLING)
 def test_training_and_prediction_resize_alike(samples, resampling):
-    expected = grey_maps.resize(np.asarray(Image.open(samples[0].image)), 50, resampling)
+    expected = np.asarray(
+        Image.open(samples[0].image).resize((50, 50), shrinking.RESAMPLING[resampling])
+    )
     np.testing.assert_allclose(decode(samples[0], 50, resampling).colour[..., :3], expected, atol=1)
 
 

@@ -1,6 +1,7 @@
 """Variants of the extensions that only tests need."""
 
 import importlib.util
+import platform
 import subprocess
 import sysconfig
 from concurrent.futures import ThreadPoolExecutor
@@ -8,8 +9,10 @@ from pathlib import Path
 
 import pybind11
 
-from fastsod.host import usable_cores
+from fastsod.native.instruction_sets import INSTRUCTION_SETS, features_macro
+from fastsod.support.host import usable_cores
 
+FEATURES = features_macro(INSTRUCTION_SETS if platform.machine() == "x86_64" else {})
 CSRC = Path(__file__).parents[2] / "csrc"
 INCLUDES = [f"-I{path}" for path in (CSRC, pybind11.get_include(), sysconfig.get_path("include"))]
 
@@ -21,12 +24,13 @@ def build_module(folder, device, *flags):
 
     def compile_one(source):
         target = folder / f"{source.stem}.o"
-        options = [*INCLUDES, f"-DFASTSOD_MODULE={name}", "-x", "c++", "-c"]
+        options = [*INCLUDES, f"-DFASTSOD_MODULE={name}", FEATURES, "-x", "c++", "-c"]
         subprocess.run([*compiler, *options, source, "-o", target], check=True)
         return target
 
     with ThreadPoolExecutor(usable_cores()) as pool:
-        sources = [*(CSRC / device).glob("*.cpp"), *(CSRC / device).glob("*.cu")]
+        sources = [*(CSRC / device).rglob("*.cpp"), *(CSRC / device).rglob("*.cu")]
+        sources.append(CSRC / "bindings" / f"{device}.cpp")
         objects = list(pool.map(compile_one, sources))
     library = folder / f"{name}.so"
     subprocess.run([*compiler, "-shared", *objects, "-o", library], check=True)

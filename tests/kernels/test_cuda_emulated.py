@@ -7,10 +7,10 @@ import pytest
 import torch
 
 import fastsod
-from fastsod.doctor.samples import ranking_arguments
 from fastsod.ops import dispatch, saliency_metrics
 from fastsod.ops.metrics import image_addresses
 from fastsod.score_rows import Protocol
+from fastsod.testing.samples import ranking_arguments
 from tests.backends import Target, assert_matches_reference
 from tests.kernels.building import build_module, import_library
 from tests.ops.test_metrics import as_tensors

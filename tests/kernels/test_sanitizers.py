@@ -13,7 +13,7 @@ from pathlib import Path
 
 import pytest
 
-from fastsod.extensions import instruction_sets
+from fastsod.native.extensions import instruction_sets
 from tests.kernels.building import build_module
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="it preloads GCC's libraries")

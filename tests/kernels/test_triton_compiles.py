@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from fastsod.host import usable_cores
+from fastsod.support.host import usable_cores
 
 pytest.importorskip("triton")
 # What one block may use. Code for sm_80 is held to sm_86's limit, and sm_90 allows 227 KB.

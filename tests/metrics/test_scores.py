@@ -7,10 +7,10 @@ from PIL import Image
 
 import fastsod
 from benchmarks.peers import pysodmetrics_scores
-from fastsod.doctor.samples import metrics_arguments
 from fastsod.metrics import SaliencyMetrics
 from fastsod.metrics.inputs import prepare, resize_bilinear
-from fastsod.pixels import foreground
+from fastsod.support.pixels import foreground
+from fastsod.testing.samples import metrics_arguments
 from tests.backends import HAS_GPU
 from tests.datasets import score_folder
 from tests.real_data import real_data

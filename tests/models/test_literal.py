@@ -8,10 +8,8 @@ import torch
 
 import fastsod
 from benchmarks.twins import calibrate, literal_names, random_inputs, twins
-from fastsod.doctor.agreement import full_precision
 from fastsod.models.mobilenet import MobileNetV3
-from fastsod.models.vgg import VGG19
-from fastsod.nn.layers import CoinDropout
+from fastsod.testing.agreement import full_precision
 from tests.backends import HAS_GPU
 
 
@@ -24,11 +22,11 @@ def pair(request):
     return model, literal, random_inputs(model, 2, 48)
 
 
-def results(network, inputs, dtype, names):
+def results(network, inputs, dtype, names, prepare=lambda network: network):
     """The heads, then all gradients, then the running statistics, each as one vector."""
     network = copy.deepcopy(network).to(torch.promote_types(dtype, torch.float32)).train()
     with torch.autocast("cpu", enabled=dtype == torch.bfloat16):
-        outputs = network(*(item.to(next(network.parameters()).dtype) for item in inputs))
+        outputs = prepare(network)(*(item.to(next(network.parameters()).dtype) for item in inputs))
     heads = [head for maps in outputs for head in maps]
     sum((head.double() - 1).square().mean() for head in heads).backward()
     state = network.state_dict(keep_vars=True)
@@ -44,11 +42,13 @@ def test_outputs_gradients_and_statistics(pair):
     model, literal, inputs = pair
     names = literal_names(model)
     exact = results(literal, inputs, torch.float64, names.values())
-    for actual, expected in zip(results(model, inputs, torch.float64, names), exact, strict=True):
-        assert (actual - expected).norm() <= 1e-9 * expected.norm()
+    for prepare in (lambda plain: plain, fastsod.optimize):
+        ours = results(model, inputs, torch.float64, names, prepare)
+        for actual, expected in zip(ours, exact, strict=True):
+            assert (actual - expected).norm() <= 1e-9 * expected.norm()
     for dtype in (torch.float32, torch.bfloat16):
         ours, stock = (
-            results(model, inputs, dtype, names),
+            results(model, inputs, dtype, names, fastsod.optimize),
             results(literal, inputs, dtype, names.values()),
         )
         for actual, theirs, expected in zip(ours, stock, exact, strict=True):
@@ -69,13 +69,11 @@ def test_the_predictor_folds_and_packs_without_touching_the_model(pair, device):
     torch.testing.assert_close(model.cpu().state_dict(), before, rtol=0, atol=0)
 
 
-@pytest.mark.parametrize(
-    ("name", "make"), [("mobilenetv3_large_100", MobileNetV3), ("vgg19_bn", VGG19)]
-)
-def test_our_encoders_are_timms(name, make, monkeypatch):
+def test_our_mobilenet_is_timms(monkeypatch):
+    name = "mobilenetv3_large_100"
     theirs = timm.create_model(name, features_only=True, out_indices=range(5))
     monkeypatch.setattr(timm, "create_model", lambda *_, **__: theirs)
-    ours, image = make(name, pretrained=True).double(), torch.rand(2, 3, 45, 70).double()
+    ours, image = MobileNetV3(name, pretrained=True).double(), torch.rand(2, 3, 45, 70).double()
     for is_training in (True, False):
         torch.testing.assert_close(
             ours.train(is_training)(image), theirs.double().train(is_training)(image)
@@ -95,9 +93,3 @@ def test_the_light_network_traces_whole_and_matches_its_reference():
     torch.testing.assert_close(
         fastsod.Predictor(model, "cpu", "fp32").run(image)[0], expected, atol=1e-3, rtol=0
     )
-
-
-def test_dropout_drops_half_and_keeps_the_mean():
-    dropped = CoinDropout()(torch.ones(3, 50, 21, 19))
-    assert set(dropped.unique().tolist()) == {0, 2}
-    assert dropped.mean() == pytest.approx(1, abs=0.02)

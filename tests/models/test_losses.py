@@ -3,7 +3,7 @@ import math
 import pytest
 import torch
 
-from fastsod.models.losses import normalised_l2_loss, saliency_loss
+from fastsod.train.losses import normalised_l2_loss, saliency_loss
 
 
 def test_levels_are_weighted_as_in_the_paper():

@@ -95,7 +95,7 @@ def test_vgg_takes_its_weights_and_its_features_from_timms(monkeypatch):
 @pytest.mark.parametrize(
     ("name", "backbone", "message"),
     [
-        ("unet", None, "unknown model 'unet'; choose from dmsf-lite"),
+        ("unet", None, "unknown model 'unet'; choose from .*dmsf-lite"),
         ("dmsf", "resnet17", "timm has no backbone 'resnet17'"),
         ("wgi", "convnext_atto", "'convnext_atto'"),
         ("dmsf", "vit_tiny_patch16_224", "no pyramid"),

@@ -1,88 +1,37 @@
-"""The four ops, described alike so that one contract can test them all."""
-
-from collections.abc import Callable
-from typing import NamedTuple
+"""What the tests add to the catalogue of ops: each op's kernels, and sizes to draw from."""
 
 import pytest
-import torch
 from hypothesis import strategies
 
-from fastsod import ops
-from fastsod.doctor import samples
-from tests.backends import CUDA_TARGETS, TRITON_TARGETS
-
-
-class Entry(NamedTuple):
-    function: Callable
-    names: str  # of the arguments that `make` returns
-    make: Callable
-    targets: list
-    ragged: tuple  # sizes, batch first, that no tile divides
-    tiny: tuple
-    sizes: strategies.SearchStrategy  # at which no result is a single number
-    registered: Callable  # the torch op, and its arguments from those of `function` and a backend
+from fastsod.ops.dispatch import KERNELS
+from fastsod.testing.catalogue import CATALOGUE
+from tests.backends import CPP, CUDA_TARGETS, TRITON_TARGETS
 
 
 def _between(*bounds):
     return strategies.tuples(*(strategies.integers(*pair) for pair in bounds))
 
 
-WGI = Entry(
-    ops.wgi_fusion,
-    "rgb depth residual conv_weight conv_bias gate_weight gate_bias mix_weight mix_bias",
-    samples.wgi_arguments,
-    TRITON_TARGETS,
-    ragged=(2, 15, 3, 19, 7, 11),
-    tiny=(1, 1, 1, 1, 1, 1),
-    sizes=_between((1, 2), (2, 21), (2, 4), (4, 70), (1, 9), (2, 40)).map(
+ALL = CATALOGUE
+WGI, ATTENTION, RANKING, METRICS = (ALL[op] for op in ("wgi", "attention", "ranking", "metrics"))
+DIFFERENTIABLE = {name: entry for name, entry in ALL.items() if entry is not METRICS}
+LAYERS = {name: entry for name, entry in ALL.items() if KERNELS[name].gpu is None}
+PUBLIC = {name: entry for name, entry in ALL.items() if name not in LAYERS}
+TARGETS = {"triton": TRITON_TARGETS, "cuda": CUDA_TARGETS, None: CPP}
+SIZES = {  # at which no result is a single number
+    **dict.fromkeys(LAYERS.values(), _between((1, 3), (8, 70), (2, 20), (2, 20))),
+    ALL["conv"]: _between((1, 3), (2, 40), (4, 70), (2, 9), (2, 20)),
+    WGI: _between((1, 2), (2, 21), (2, 4), (4, 70), (1, 9), (2, 40)).map(
         lambda sizes: (sizes[0], sizes[1] * sizes[2], *sizes[2:])
     ),
-    registered=lambda inputs, backend: (torch.ops.fastsod.wgi_fusion, (*inputs, backend)),
-)
-ATTENTION = Entry(
-    ops.nonlocal_attention,
-    "q k v",
-    samples.attention_arguments,
-    TRITON_TARGETS,
-    ragged=(3, 33, 67, 41, 17),
-    tiny=(1, 1, 2, 1, 1),
-    sizes=_between((1, 3), (4, 210), (4, 300), (2, 140), (2, 70)),
-    registered=lambda inputs, backend: (
-        torch.ops.fastsod.nonlocal_attention,
-        (*inputs, 1.0, True, backend),
-    ),
-)
-RANKING = Entry(
-    samples.seeded_ranking_loss,
-    "pred target",
-    samples.ranking_arguments,
-    CUDA_TARGETS,
-    ragged=(3, 7, 11),
-    tiny=(1, 1, 1),
-    sizes=_between((1, 5), (1, 70), (1, 70)),
-    registered=lambda inputs, backend: (
-        torch.ops.fastsod.depth_ranking_loss,
-        (
-            *(inputs[0], inputs[1].detach(), inputs[1] > 0, None),
-            *(torch.tensor(1, device=inputs[0].device), 50, 0.02, 0.25, True, backend),
-        ),
-    ),
-)
-METRICS = Entry(
-    ops.saliency_metrics,
-    "preds masks",
-    samples.metrics_arguments,
-    CUDA_TARGETS,
-    ragged=(3, 37, 53),
-    tiny=(1, 1, 2),
-    sizes=_between((1, 3), (1, 70), (2, 70)),
-    registered=lambda inputs, backend: (
-        torch.ops.fastsod.saliency_metrics,
-        ([inputs[0]], [inputs[1]], True, True, False, backend),
-    ),
-)
-DIFFERENTIABLE = {"wgi": WGI, "attention": ATTENTION, "ranking": RANKING}
-ALL = DIFFERENTIABLE | {"metrics": METRICS}
+    ATTENTION: _between((1, 3), (4, 210), (4, 300), (2, 140), (2, 70)),
+    RANKING: _between((1, 5), (1, 70), (1, 70)),
+    METRICS: _between((1, 3), (1, 70), (2, 70)),
+}
+
+
+def some(*names):
+    return {name: ALL[name] for name in names}
 
 
 def on_kernels(entries, only=None):
@@ -90,7 +39,7 @@ def on_kernels(entries, only=None):
     cases = [
         pytest.param(entry, *target.values, id=f"{name}-{target.id}", marks=target.marks)
         for name, entry in entries.items()
-        for target in entry.targets
+        for target in TARGETS[KERNELS[name].gpu]
         if only is None or target.id in only
     ]
     return pytest.mark.parametrize(("op", "target"), cases)

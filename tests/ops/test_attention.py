@@ -9,10 +9,11 @@ from torch.fx.experimental.proxy_tensor import make_fx
 
 import fastsod
 from benchmarks.literal import attention_by_bmm, attention_by_sdpa
-from fastsod.backend import current_backend
-from fastsod.doctor.samples import attention_arguments
-from fastsod.extensions import triton_kernels
-from fastsod.ops import attention_cpu, nonlocal_attention
+from fastsod.native.backend import current_backend
+from fastsod.native.extensions import triton_kernels
+from fastsod.ops import nonlocal_attention
+from fastsod.ops.attention import cpu as attention_cpu
+from fastsod.testing.samples import attention_arguments
 from tests.backends import (
     CPP,
     GPU,

@@ -6,16 +6,31 @@ import pytest
 import torch
 from hypothesis import given, settings, strategies
 from torch.autograd import forward_ad
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils.flop_counter import FlopCounterMode
 
 import fastsod
-from fastsod.doctor.agreement import as_leaf, random_grad_out, value_and_gradients
-from fastsod.extensions import instruction_sets
+from fastsod.native.extensions import instruction_sets
+from fastsod.ops import dispatch
+from fastsod.testing.agreement import as_leaf, random_grad_out, value_and_gradients
 from tests.backends import (
     assert_draws_match_reference,
     assert_matches_reference,
     run_on,
 )
-from tests.ops.catalogue import ALL, ATTENTION, DIFFERENTIABLE, METRICS, RANKING, WGI, on_kernels
+from tests.ops.catalogue import (
+    ALL,
+    ATTENTION,
+    DIFFERENTIABLE,
+    LAYERS,
+    METRICS,
+    PUBLIC,
+    RANKING,
+    SIZES,
+    WGI,
+    on_kernels,
+    some,
+)
 
 DTYPES = [torch.float32, torch.bfloat16, torch.float16]
 every_dtype = pytest.mark.parametrize("dtype", DTYPES, ids=str)
@@ -44,7 +59,7 @@ def test_generated_cases(op, target):
     dtypes = [dtype for dtype in DTYPES if (target.backend, dtype) != ("triton", torch.bfloat16)]
 
     @settings(derandomize=True, database=None, deadline=None, max_examples=3 if is_slow else 25)
-    @given(op.sizes, strategies.sampled_from(dtypes), strategies.booleans())
+    @given(SIZES[op], strategies.sampled_from(dtypes), strategies.booleans())
     def check(sizes, dtype, is_contiguous):
         torch.manual_seed(0)
 
@@ -76,7 +91,7 @@ def test_strided_inputs_and_incoming_gradients(op, target, striding):
     assert_matches_reference(op.function, inputs, target, grad_out=grad_out)
 
 
-@on_kernels(DIFFERENTIABLE)
+@on_kernels(some("wgi", "attention", "ranking"))
 @pytest.mark.parametrize("dtype", DTYPES[1:], ids=str)
 def test_autocast_casts_as_a_matrix_product_does_but_not_the_loss(op, target, dtype):
     inputs = op.make(*op.ragged)
@@ -90,9 +105,23 @@ def test_autocast_casts_as_a_matrix_product_does_but_not_the_loss(op, target, dt
 
 @on_kernels(ALL, only=[*FASTEST, "interpreter"])
 def test_opcheck(op, target):
+    calls = []
+
+    class Recorder(TorchDispatchMode):
+        def __torch_dispatch__(self, function, types, args=(), kwargs=None):
+            if getattr(function, "namespace", None) == "fastsod":
+                calls.append((function, args))
+            return function(*args, **kwargs or {})
+
     inputs = [as_leaf(item, target.device, torch.float32) for item in op.make(*op.ragged)]
-    results = torch.library.opcheck(*op.registered(inputs, target.backend))
-    assert set(results.values()) == {"SUCCESS"}
+    with Recorder(), fastsod.use_backend(target.backend):
+        op.function(*inputs)
+    ((function, arguments),) = calls
+    leaves = [
+        item.detach().requires_grad_(item.requires_grad) if torch.is_tensor(item) else item
+        for item in arguments
+    ]
+    assert set(torch.library.opcheck(function, leaves).values()) == {"SUCCESS"}
 
 
 @on_kernels(ALL, only=FASTEST)
@@ -129,14 +158,14 @@ def test_a_nan_in_the_incoming_gradient_reaches_the_inputs(op, target):
     assert all(grad.isnan().any() for grad in run_on(target, op.function, inputs, grad_out)[1:])
 
 
-@on_kernels(DIFFERENTIABLE)
+@on_kernels(some("wgi", "attention", "ranking", "lstm"))
 @every_dtype
 def test_logits_of_ten_thousand_stay_finite(op, target, dtype):
     inputs = op.make(*op.ragged)
     if op is ATTENTION:
         inputs[0][..., 0], inputs[1][..., 0] = 100, 100 * inputs[1][..., 0].sign()
     else:
-        logits = inputs[op.names.split().index("gate_bias" if op is WGI else "pred")]
+        logits = inputs[op.names.split().index("gate_bias") if op is WGI else 0]
         logits.sign_().mul_(1e4)
     grad_out = random_grad_out(op.function, inputs)
     assert all(
@@ -162,7 +191,7 @@ def room(target):
     torch.cuda.empty_cache()  # for other test processes
 
 
-@on_kernels(ALL, only=FASTEST)
+@on_kernels(PUBLIC, only=FASTEST)
 def test_an_image_past_two_to_the_31_elements(op, target, room):
     """It gives what it gives alone. Gradients need real memory, so only a GPU checks them."""
     sizes, large = {
@@ -200,7 +229,7 @@ def test_an_image_past_two_to_the_31_elements(op, target, room):
     torch.testing.assert_close(*results, equal_nan=op is METRICS, **tolerance)
 
 
-@pytest.mark.parametrize("op", ALL.values(), ids=ALL)
+@pytest.mark.parametrize("op", PUBLIC.values(), ids=PUBLIC)
 @pytest.mark.parametrize(
     "spoil",
     [lambda x: x[None], torch.Tensor.int, lambda x: x.to("meta"), torch.Tensor.tolist],
@@ -218,11 +247,55 @@ def test_a_bad_argument_is_named_before_any_kernel_runs(op, spoil, monkeypatch):
             function(*inputs)
 
 
-@on_kernels(DIFFERENTIABLE, only=FASTEST)
+@pytest.mark.parametrize("op", LAYERS.values(), ids=LAYERS)
+@pytest.mark.parametrize("spoil", [lambda x: x[1:], lambda x: x[:, None], torch.Tensor.double])
+def test_a_layer_takes_an_odd_argument_as_pytorch_does(op, spoil):
+    def outcome(backend, inputs):
+        try:
+            with fastsod.use_backend(backend):
+                return op.function(*inputs)
+        except (RuntimeError, ValueError, NotImplementedError) as error:
+            return torch.tensor(hash(str(error)))
+
+    for index in range(len(op.names.split())):
+        inputs = op.make(*op.ragged)
+        inputs[index] = spoil(inputs[index])
+        torch.testing.assert_close(outcome("auto", inputs), outcome("reference", inputs))
+
+
+@pytest.mark.parametrize("name", ALL)
+def test_the_switch_alone_decides_whether_a_kernel_runs(name, monkeypatch):
+    op, seen = ALL[name], []
+    monkeypatch.setattr(dispatch, "observers", [lambda *call: seen.append(call)])
+    inputs = op.make(*op.ragged)
+    with torch.device("cpu"):  # which is what `torch.set_default_device` does
+        op.function(*inputs)
+    monkeypatch.setattr(dispatch, "cpu_extension", pytest.fail)
+    with fastsod.use_backend("reference"):
+        op.function(*inputs)
+    assert seen == [(name, None), (name, "the backend is set to reference")]
+
+
+@pytest.mark.parametrize("name", ALL)
+def test_the_flop_counter_and_the_profiler_see_the_kernel(name):
+    op, counts = ALL[name], []
+    inputs = op.make(*op.ragged)
+    for backend in ("auto", "reference"):
+        with fastsod.use_backend(backend), FlopCounterMode(display=False) as counter:
+            op.function(*inputs)
+        counts.append(counter.get_total_flops())
+    # The metrics' reference blurs by a convolution, which is no part of a network.
+    assert counts[0] == (0 if op is METRICS else counts[1])
+    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU]) as profile:
+        op.function(*inputs)
+    assert any(event.name.startswith("fastsod::") for event in profile.events())
+
+
+@on_kernels({name: op for name, op in DIFFERENTIABLE.items() if name != "resize"}, only=FASTEST)
 def test_a_second_derivative_is_refused_not_zero(op, target):
     leaves = [as_leaf(item, target.device, torch.float32) for item in op.make(*op.ragged)]
     (grad,) = torch.autograd.grad(op.function(*leaves).square().sum(), leaves[0], create_graph=True)
-    with pytest.raises(RuntimeError, match="no autograd formula"):
+    with pytest.raises(RuntimeError, match="no autograd formula"):  # Resizing is its own gradient.
         value_and_gradients(lambda _: grad, leaves[:1], torch.ones_like(grad))
 
 

@@ -2,23 +2,20 @@
 
 import pytest
 import torch
-from torch import nn
 
-import fastsod
-from fastsod.ops import convolution_schemes
-from fastsod.ops.convolution import Filter
-from fastsod.ops.depthwise import StridedFilter
-from fastsod.ops.lstm import lstm_gates
-from fastsod.ops.normalisation import normalise
-from fastsod.ops.pooling import max_pool
-from fastsod.ops.resampling import resize, sum_resized_taps
+from fastsod.ops.layers import conv_schemes
+from fastsod.ops.layers.activation import ACTIVATIONS
+from fastsod.ops.layers.batch_norm import batch_norm_act
+from fastsod.ops.layers.conv import conv2d, linear
+from fastsod.ops.layers.lstm import lstm_gates
+from fastsod.ops.layers.max_pool import max_pool2d
+from fastsod.ops.layers.resize import MODES, interpolate, sum_resized_taps
 from tests.backends import CPP, REFERENCE, assert_matches_reference, run_on
 
 pytestmark = [
     pytest.mark.parametrize("target", CPP),
     pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16], ids=["fp32", "bf16"]),
 ]
-ACTIVATIONS = {"none": lambda: None, "relu": nn.ReLU, "prelu": nn.PReLU, "swish": nn.Hardswish}
 # The largest relative error of a result or gradient, in roundings of the map's type, by tile.
 ROUNDINGS = {
     torch.float32: {(1, 1): 4, (3, 1): 4, (5, 1): 4, (3, 2): 8, (3, 4): 16, (5, 2): 16},
@@ -33,12 +30,13 @@ ROUNDINGS = {
 )
 def test_every_convolution_scheme_and_its_stated_error(target, dtype, sizes, threads, monkeypatch):
     batch, inputs, outputs, height, width, dilation = sizes
+    monkeypatch.setattr(conv_schemes, "_plan", conv_schemes._plan.__wrapped__)
 
     def op(features, weight, bias, residual):
-        return Filter(weight, bias, dilation)(features, residual=residual)
+        return conv2d(features, weight, bias, 1, "same", dilation, residual=residual)
 
     for (side, tile), roundings in ROUNDINGS[dtype].items():
-        monkeypatch.setattr(convolution_schemes, "_best_tile", lambda *_, tile=tile: tile)
+        monkeypatch.setattr(conv_schemes, "_best_tile", lambda *_, tile=tile: tile)
         grad_out = torch.randn(batch, outputs, height, width).to(dtype)
         weight = torch.randn(outputs, inputs, side, side) / (side * inputs**0.5)
         arguments = [
@@ -58,77 +56,101 @@ def test_every_convolution_scheme_and_its_stated_error(target, dtype, sizes, thr
             assert (actual - expected).norm() <= allowed * expected.norm(), (side, tile)
 
 
+def fused(activation, slope):
+    return {"activation": activation, "slope": {"prelu": slope, "leaky_relu": 0.2}.get(activation)}
+
+
 @pytest.mark.parametrize("activation", ACTIVATIONS)
 @pytest.mark.parametrize("side", [1, 3])
-def test_a_fixed_filter_joins_its_parts_and_activates(target, dtype, activation, side, threads):
-    def op(weight, bias, residual, *parts):
-        module = ACTIVATIONS[activation]()
+def test_a_packed_filter_joins_its_parts_and_activates(target, dtype, activation, side, threads):
+    def op(weight, bias, slope, residual, *parts):
         with torch.no_grad():
-            out = Filter(weight, bias, is_fixed=True)(
-                parts, module and module.to(bias.dtype), residual
-            )
+            options = {"residual": residual, "cache": {}, **fused(activation, slope)}
+            out = conv2d(parts, weight, bias, padding="same", **options)
         return out + 0 * bias.sum()
 
     parts = [torch.randn(2, width, 19, 23) for width in (5, 16, 18)]
-    assert_matches_reference(
-        op,
-        [torch.randn(40, 39, side, side) / 9, torch.randn(40), torch.randn(2, 40, 19, 23), *parts],
-        target,
-        dtype,
-    )
+    vectors = [torch.randn(40, 39, side, side) / 9, torch.randn(40), torch.tensor([0.25])]
+    assert_matches_reference(op, [*vectors, torch.randn(2, 40, 19, 23), *parts], target, dtype)
 
 
-@pytest.mark.parametrize(("side", "stride"), [(3, 1), (3, 2), (5, 1), (5, 2)])
+@pytest.mark.parametrize(
+    ("side", "stride", "dilation"), [(1, 2, 1), (3, 2, 1), (3, 3, 2), (7, 2, 1)]
+)
+@pytest.mark.parametrize("size", [(2, 3), (23, 30)], ids=str)
+def test_strided_convolutions(target, dtype, side, stride, dilation, size, threads):
+    settings = (stride, dilation * (side // 2), dilation)
+    arguments = [torch.randn(3, 9, *size), torch.randn(37, 9, side, side), torch.randn(37)]
+    assert_matches_reference(lambda *given: conv2d(*given, *settings), arguments, target, dtype)
+
+
+def test_a_linear_layer_is_a_pointwise_convolution(target, dtype, threads):
+    arguments = [torch.randn(3, 50, 21), torch.randn(37, 21), torch.randn(37)]
+    assert_matches_reference(linear, arguments, target, dtype)
+
+
+@pytest.mark.parametrize(("side", "stride"), [(3, 1), (3, 2), (5, 1), (5, 2), (7, 1), (1, 3)])
 @pytest.mark.parametrize("size", [(1, 2), (23, 30)], ids=str)
 def test_depthwise(target, dtype, side, stride, size, threads):
     arguments = [torch.randn(3, 21, *size), torch.randn(21, 1, side, side), torch.randn(21)]
     assert_matches_reference(
-        lambda x, *rest: StridedFilter(*rest, stride, False)(x), arguments, target, dtype
+        lambda *given: conv2d(*given, stride, side // 2, groups=21), arguments, target, dtype
     )
 
 
 @pytest.mark.parametrize("activation", ACTIVATIONS)
-@pytest.mark.parametrize("is_training", [True, False])
-def test_batch_norm_and_its_running_statistics(target, dtype, activation, is_training, threads):
+def test_depthwise_with_a_fused_activation(target, dtype, activation):
     def op(features, weight, bias, slope):
-        norm, module = (
-            nn.BatchNorm2d(21).to(features.dtype).train(is_training),
-            ACTIVATIONS[activation](),
-        )
-        norm._parameters.update(weight=weight, bias=bias)
-        if activation == "prelu":
-            module._parameters.update(weight=slope)
+        with torch.no_grad():
+            out = conv2d(features, weight, bias, 2, 1, groups=21, **fused(activation, slope))
+        return out + 0 * bias.sum()
+
+    vectors = [torch.randn(21, 1, 3, 3), torch.randn(21), torch.tensor([0.25])]
+    assert_matches_reference(op, [torch.randn(3, 21, 23, 30), *vectors], target, dtype)
+
+
+@pytest.mark.parametrize("activation", ACTIVATIONS)
+@pytest.mark.parametrize("is_training", [True, False])
+@pytest.mark.parametrize("has_residual", [True, False])
+def test_batch_norm_and_its_statistics(
+    target, dtype, activation, is_training, has_residual, threads
+):
+    def op(features, weight, bias, slope, residual):
+        running = [torch.full_like(bias, value) for value in (3, 2)]
+        options = {"residual": residual, **fused(activation, slope)}
         with torch.set_grad_enabled(is_training):
-            out = normalise(features, norm, module)
-        return out + (norm.running_mean + norm.running_var + 0 * bias)[:, None, None]
+            out, _ = batch_norm_act(features, *running, weight, bias, is_training, **options)
+        return out + (sum(running) + 0 * bias)[:, None, None]
 
     # Few distinct values, so that none lies within a rounding of an activation's corner.
     features = torch.randint(-2, 3, (3, 21, 25, 29)) + 3.0
-    arguments = [features, torch.ones(21), torch.rand(21) / 4 + 0.2, torch.tensor([0.25])]
+    weight = torch.tensor([-2.83, 1.41, 5.66]).repeat(7)
+    residual = torch.randint(-1, 2, features.shape) * 2.0 if has_residual else None
+    arguments = [features, weight, torch.rand(21) / 4 + 0.3, torch.tensor([0.25]), residual]
     assert_matches_reference(op, arguments, target, dtype)
 
 
 def test_a_convolution_remakes_its_normalised_input(target, dtype):
-    def op(features, weight):
-        norm = nn.BatchNorm2d(16).to(features.dtype)
-        return Filter(weight)(normalise(features, norm, None)) + Filter(weight)(
-            normalise(features, norm, None).mul_(2)
-        )
+    def op(features, weight, scale, bias):
+        running = torch.zeros_like(bias), torch.ones_like(bias)
+        out, recipe = batch_norm_act(features, *running, scale, bias, True, activation="silu")
+        return conv2d(out, weight, recipes=[recipe])
 
-    assert_matches_reference(
-        op, [torch.randn(2, 16, 9, 9), torch.randn(8, 16, 1, 1)], target, dtype
-    )
+    arguments = [torch.randn(2, 16, 9, 9), torch.randn(8, 16, 1, 1), *torch.randn(2, 16)]
+    assert_matches_reference(op, arguments, target, dtype)
 
 
 @pytest.mark.parametrize(
-    "window", [(2, 2, 0, False), (2, 2, 0), (3, 2, 0), (3, 1, 1), (4, 4, 0)], ids=str
+    "window",
+    [(2, 2), (2, 2, 0, 1, True), (3, 2, 0, 1, True), (3, 2, 1, 1, True), (3, 1, 1), (4, 4)],
+    ids=str,
 )
 def test_pooling_breaks_ties_and_passes_nan_as_torch_does(target, dtype, window, threads):
     features = torch.randint(4, (2, 19, 35, 22)).float()
     features[0, 3, 5, 5] = torch.nan
-    grad_out = torch.randint_like(max_pool(features, *window), 9)
+    grad_out = torch.randint_like(max_pool2d(features, *window), 9)
     results = (
-        run_on(own, lambda x: max_pool(x, *window), [features], grad_out, dtype)
+        run_on(own, lambda x: max_pool2d(x, *window), [features], grad_out, dtype)
         for own in (target, REFERENCE)
     )
     torch.testing.assert_close(*results, rtol=0, atol=0, equal_nan=True)
@@ -136,11 +158,16 @@ def test_pooling_breaks_ties_and_passes_nan_as_torch_does(target, dtype, window,
 
 @pytest.mark.parametrize("align_corners", [False, True])
 @pytest.mark.parametrize("size", [(1, 3), (12, 18), (41, 50)], ids=str)
-@pytest.mark.parametrize("function", [resize, sum_resized_taps])
-def test_resampling(target, dtype, function, size, align_corners, threads):
-    assert_matches_reference(
-        lambda x: function(x, size, align_corners), [torch.randn(2, 19, 6, 9)], target, dtype
-    )
+@pytest.mark.parametrize("mode", [*MODES, "taps"])
+def test_resampling(target, dtype, mode, size, align_corners, threads):
+    def op(features):
+        if mode == "taps":
+            return sum_resized_taps(features, size, align_corners)
+        return interpolate(
+            features, size, None, mode, (align_corners and mode == "bilinear") or None
+        )
+
+    assert_matches_reference(op, [torch.randn(2, 19, 6, 9)], target, dtype)
 
 
 @pytest.mark.parametrize("scale", [1e-3, 1, 100])
@@ -159,18 +186,3 @@ def test_lstm_gates(target, dtype, scale, has_cell, threads):
             target,
             dtype,
         )
-
-
-def test_a_map_that_does_not_fit_never_reaches_the_kernel(target, dtype):
-    convolve, features = (
-        Filter(torch.ones(4, 6, 1, 1), is_fixed=True),
-        torch.ones(1, 3, 5, 5, dtype=dtype),
-    )
-    with fastsod.use_backend(target.backend):
-        for arguments in (
-            [features],
-            [[features, features[..., 1:]]],
-            [[features] * 2, None, features],
-        ):
-            with pytest.raises(fastsod.InputError, match="must have"):
-                convolve(*arguments)

@@ -6,9 +6,9 @@ import torch
 
 import fastsod
 from benchmarks.literal import ranking_batched
-from fastsod.doctor.samples import ranking_arguments, seeded_ranking_loss
 from fastsod.ops import depth_ranking_loss, ranking
-from fastsod.ops.ranking_reference import sample_pairs
+from fastsod.ops.ranking.reference import sample_pairs
+from fastsod.testing.samples import ranking_arguments, seeded_ranking_loss
 from tests.backends import CPP, CUDA_TARGETS, REFERENCE, assert_matches_reference, run_on
 
 on_every_kernel = pytest.mark.parametrize("target", CUDA_TARGETS)

@@ -6,12 +6,12 @@ import sys
 import pytest
 import torch
 
-from fastsod.doctor.agreement import as_leaf, random_grad_out, value_and_gradients
 from fastsod.ops import depth_ranking_loss
+from fastsod.testing.agreement import as_leaf, random_grad_out, value_and_gradients
 from tests.backends import HAS_GPU, Target, assert_matches_reference
-from tests.ops.catalogue import ALL, RANKING, on_kernels
+from tests.ops.catalogue import PUBLIC, RANKING, on_kernels
 
-on_gpu = on_kernels(ALL, only=["gpu"])
+on_gpu = on_kernels(PUBLIC, only=["gpu"])
 needs_gpu = pytest.mark.skipif(not HAS_GPU, reason="there is no GPU")
 
 

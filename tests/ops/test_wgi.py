@@ -5,8 +5,8 @@ import torch
 
 import fastsod
 from benchmarks.literal import wgi_as_printed
-from fastsod.doctor.samples import wgi_arguments
 from fastsod.ops import wgi_fusion
+from fastsod.testing.samples import wgi_arguments
 from tests.backends import (
     CPP,
     GPU,

@@ -1,0 +1,98 @@
+// The Python module. setup.py builds csrc/cpu once for each instruction set, as a module of its
+// own, so that the linker cannot mix one build's instructions into another's.
+#include <string>
+
+#include "bindings/arguments.h"
+#include "cpu/kernels.h"
+
+#ifdef __GLIBC__
+#include <malloc.h>
+#include <sys/mman.h>
+#include <sys/resource.h>
+#include <unistd.h>
+#endif
+
+namespace fastsod {
+
+#define F FASTSOD_FIELD
+FASTSOD_STRUCT(Size, F(height), F(width));
+FASTSOD_STRUCT(AttentionSizes, F(batch), F(queries), F(keys), F(key_width), F(value_width),
+               F(kept_words), F(is_bfloat));
+FASTSOD_STRUCT(WgiSizes, F(batch), F(height), F(width), F(channels), F(group_width),
+               F(out_channels));
+FASTSOD_STRUCT(FeatureMap, F(data), F(is_bfloat), F(is_planar));
+FASTSOD_STRUCT(WgiWeights, F(conv_weight), F(conv_bias), F(gate_weight), F(gate_bias),
+               F(mix_weight), F(mix_bias));
+FASTSOD_STRUCT(Activation, F(kind), F(slope));
+FASTSOD_STRUCT(ConvSizes, F(batch), F(height), F(width), F(inputs), F(outputs), F(side), F(stride),
+               F(dilation), F(tile), F(is_bfloat));
+FASTSOD_STRUCT(Part, F(map), F(channels));
+FASTSOD_STRUCT(PixelSizes, F(pixels), F(channels), F(is_bfloat));
+FASTSOD_STRUCT(WindowSizes, F(batch), F(channels), F(is_bfloat), F(source), F(target), F(side),
+               F(stride), F(padding));
+FASTSOD_STRUCT(LstmState, F(hidden), F(cell), F(output_gate));
+FASTSOD_STRUCT(ResampleSizes, F(batch), F(channels), F(is_bfloat), F(source), F(target));
+FASTSOD_STRUCT(Taps, F(starts), F(sources), F(weights));
+#undef F
+
+namespace {
+
+// Those that this processor has, of the features that fastsod/native/instruction_sets.py names.
+std::vector<std::string> processor_features() {
+  std::vector<std::string> names;
+#define FASTSOD_FEATURE(name) \
+  if (__builtin_cpu_supports(#name)) names.push_back(#name);
+  FASTSOD_FEATURES
+  return names;
+}
+
+// glibc returns each large freed block to the system, so a training step pays a page fault for
+// every page of its activations. This makes the process keep them, for good.
+void keep_freed_memory() {
+#ifdef __GLIBC__
+  mallopt(M_TRIM_THRESHOLD, -1);
+  mallopt(M_MMAP_MAX, 0);
+  // It also asks for huge pages on the heap's next stretch, which stays untouched until it is used.
+  rlimit addresses;
+  if (getrlimit(RLIMIT_AS, &addresses) || addresses.rlim_cur != RLIM_INFINITY) return;
+  const size_t page = sysconf(_SC_PAGESIZE);
+  const size_t bytes = lesser<size_t>(size_t{1} << 32, sysconf(_SC_PHYS_PAGES) / 4 * page);
+  if (void* stretch = aligned_alloc(page, bytes)) {
+    madvise(stretch, bytes, MADV_HUGEPAGE);
+    free(stretch);
+  }
+#endif
+}
+
+}  // namespace
+
+PYBIND11_MODULE(FASTSOD_MODULE, module) {
+  expose(module, "processor_features", processor_features);
+  expose(module, "keep_freed_memory", keep_freed_memory);
+  expose(module, "multiply_in_registers", multiply_in_registers);
+  expose(module, "attention_forward", attention_forward);
+  expose(module, "attention_backward", attention_backward);
+  expose(module, "wgi_forward", wgi_forward);
+  expose(module, "wgi_backward", wgi_backward);
+  expose(module, "ranking_forward", ranking_forward);
+  expose(module, "ranking_backward", ranking_backward);
+  expose(module, "metrics", metrics);
+  expose(module, "score_confusions", score_confusions);
+  expose(module, "resize_levels", resize_levels);
+  expose(module, "packed_filter_words", packed_filter_words);
+  expose(module, "pack_filter", pack_filter);
+  expose(module, "convolve", convolve);
+  expose(module, "filter_gradient", filter_gradient);
+  expose(module, "find_statistics", find_statistics);
+  expose(module, "batch_norm_act", batch_norm_act);
+  expose(module, "batch_norm_act_backward", batch_norm_act_backward);
+  expose(module, "max_pool", max_pool);
+  expose(module, "max_pool_backward", max_pool_backward);
+  expose(module, "resample", resample);
+  expose(module, "depthwise", depthwise);
+  expose(module, "depthwise_backward", depthwise_backward);
+  expose(module, "lstm_gates", lstm_gates);
+  expose(module, "lstm_gates_backward", lstm_gates_backward);
+}
+
+}  // namespace fastsod

@@ -1,0 +1,1 @@
+"""Loading the compiled kernels, and choosing among them. Nothing here imports torch."""

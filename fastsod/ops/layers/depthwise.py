@@ -1,0 +1,107 @@
+"""The registered ops of convolutions that treat each channel by itself. `conv2d` calls them."""
+
+import torch
+from torch import Tensor
+
+from fastsod.ops.checks import check_tensor
+from fastsod.ops.dispatch import launch
+from fastsod.ops.layers.activation import Slope, for_kernel
+from fastsod.ops.layers.maps import dense_map, window_sizes
+from fastsod.ops.registry import Context, Shape, register
+from fastsod.ops.tensors import dense_float, empty_map
+
+
+def convolve(
+    features: Tensor,
+    weight: Tensor,
+    bias: Tensor | None,
+    stride: int,
+    activation: str,
+    slope: Slope,
+    cache: dict[object, object] | None,
+    backend: str,
+) -> Tensor:
+    """For a (C, 1, k, k) weight. Only the identity activation has a gradient."""
+    cache = {} if cache is None else cache
+    if "taps" not in cache:
+        cache["taps"] = dense_float(weight.squeeze(1).permute(1, 2, 0))
+    if isinstance(slope, float | int):
+        slope = weight.new_full((1,), slope)
+    out: Tensor = _forward_op(
+        dense_map(features), cache["taps"], bias, slope, activation, stride, backend
+    )
+    return out
+
+
+def _forward(
+    features: Tensor,
+    taps: Tensor,
+    bias: Tensor | None,
+    slope: Tensor | None,
+    activation: str,
+    stride: int,
+    backend: str,
+) -> Tensor:
+    check_tensor("taps", taps, (len(taps), len(taps), features.shape[1]))
+    if bias is not None:
+        check_tensor("bias", bias, features.shape[1:2])
+        bias = dense_float(bias)
+    out = _empty_result(features, stride)
+    sizes = window_sizes(features, out, len(taps), stride, len(taps) // 2)
+    inputs = (dense_map(features), dense_float(taps), bias, for_kernel(activation, slope))
+    launch("depthwise", backend, out.device, *inputs, out, sizes)
+    return out
+
+
+def _empty_result(features: Tensor, stride: int) -> Tensor:
+    return empty_map(features, features.shape[1], [-(-n // stride) for n in features.shape[2:]])
+
+
+def _backward(
+    grad_out: Tensor, features: Tensor, taps: Tensor, has_bias: bool, stride: int, backend: str
+) -> tuple[Tensor, Tensor, Tensor]:
+    """The gradients of the features, the taps and any bias."""
+    *grads, of_bias = _backward_outputs(grad_out, features, taps)
+    sizes = window_sizes(features, grad_out, len(taps), stride, len(taps) // 2)
+    inputs = (dense_map(grad_out), dense_map(features), dense_float(taps))
+    launch("depthwise_backward", backend, taps.device, *inputs, *grads, sizes)
+    if has_bias:
+        torch.sum(inputs[0], dim=(0, 2, 3), dtype=torch.float32, out=of_bias)
+    return grads[0], grads[1], of_bias if has_bias else of_bias.zero_()
+
+
+def _backward_outputs(
+    _: Tensor, features: Tensor, taps: Tensor, *__: object
+) -> tuple[Tensor, Tensor, Tensor]:
+    of_taps = taps.new_empty(taps.shape, dtype=torch.float32)
+    return empty_map(features, features.shape[1]), of_taps, of_taps.new_empty(taps.shape[2])
+
+
+def _save(ctx: Context, inputs: tuple[object, ...], _: Tensor) -> None:
+    ctx.options = inputs[-2:]
+    ctx.save_for_backward(*inputs[:2])
+
+
+def _differentiate(ctx: Context, grad_out: Tensor) -> tuple[Tensor | None, ...]:
+    has_bias = ctx.needs_input_grad[2]
+    *grads, of_bias = _backward_op(grad_out, *ctx.saved_tensors, has_bias, *ctx.options)
+    return *grads, of_bias if has_bias else None, None, None, None, None
+
+
+def _flops(result: Shape, taps: Shape) -> int:
+    return 2 * result.numel() * taps[:2].numel()
+
+
+_forward_op = register(
+    "depthwise_conv2d",
+    _forward,
+    lambda *arguments: _empty_result(arguments[0], arguments[-2]),
+    (_save, _differentiate),
+    flops=lambda _, taps, *__, out_shape: _flops(out_shape, taps),
+)
+_backward_op = register(
+    "depthwise_conv2d_backward",
+    _backward,
+    _backward_outputs,
+    flops=lambda grad, _, taps, *__, out_shape: 2 * _flops(grad, taps),
+)

@@ -1,0 +1,164 @@
+"""Resizing, as a sparse linear map down a map and another across it. So are its gradient, and a
+3×3 convolution's taps resized, shifted and summed."""
+
+from collections.abc import Sequence
+from functools import lru_cache
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from fastsod.native.structs import ResampleSizes, Taps
+from fastsod.ops.dispatch import REFERENCE, choose_backend, launch
+from fastsod.ops.layers.maps import dense_map, is_bfloat, not_a_map, size_of
+from fastsod.ops.registry import Context, constant_when_compiled, overridable, register
+from fastsod.ops.tensors import empty_map
+
+MODES = ("bilinear", "nearest", "nearest-exact")
+FEWEST_CHANNELS = 8  # The kernel's vectors run along them.
+LONGEST_AXIS = 4096  # Its weights are found from a square matrix.
+_matrices: dict[tuple[object, ...], Tensor] = {}
+
+Scale = float | Sequence[float] | None
+
+
+def _both(value: float | Sequence[float]) -> Sequence[float]:
+    return value if isinstance(value, Sequence) else (value, value)
+
+
+def _target_size(features: Tensor, size: Scale, scale_factor: Scale) -> list[int] | None:
+    """None where a fractional scale, and not the sizes, would decide where pixels are taken."""
+    if size is not None and scale_factor is None:
+        return [int(length) for length in _both(size)]
+    if size is not None or scale_factor is None or any(scale % 1 for scale in _both(scale_factor)):
+        return None
+    return [
+        n * int(scale) for n, scale in zip(features.shape[2:], _both(scale_factor), strict=False)
+    ]
+
+
+def interpolate(
+    features: Tensor,
+    size: Scale = None,
+    scale_factor: Scale = None,
+    mode: str = "nearest",
+    align_corners: bool | None = None,
+    *,
+    may_alias: bool = False,
+) -> Tensor:
+    """F.interpolate: (B, C, H, W) -> (B, C, H', W').
+
+    With `may_alias`, a map that has the size already is returned as it is.
+    """
+    target = _target_size(features, size, scale_factor) or []
+    if may_alias and target and target == list(features.shape[2:]):
+        return features
+    unsupported = not_a_map(features)
+    is_known = mode in MODES and (mode == "bilinear" or align_corners is None)
+    if not (
+        is_known
+        and len(target) == 2
+        and 0 < min(target) <= max(*target, *features.shape[2:]) <= LONGEST_AXIS
+    ):
+        unsupported = "it is not bilinear or nearest, to a size or by a whole factor"
+    elif not unsupported and features.shape[1] < FEWEST_CHANNELS:
+        unsupported = "PyTorch is as fast for so few channels"
+    if (backend := choose_backend("resize", features, unsupported)) == REFERENCE:
+        return F.interpolate(features, size, scale_factor, mode, align_corners)  # type: ignore[arg-type]
+    out: Tensor = _op(features, target, 1, mode, bool(align_corners), False, backend)
+    return out
+
+
+@overridable
+def sum_resized_taps_reference(taps: Tensor, size: Sequence[int], align_corners: bool) -> Tensor:
+    """A 3×3 convolution of a resized map, from the products of its taps with the map as it was.
+
+    `taps` is (B, C, 3h, 3w): a 3×3 block of products for each pixel. The result is (B, C, *size).
+    """
+    down, across = (
+        _matrix_like(count // 3, length, align_corners, taps.device, taps.dtype)
+        for count, length in zip(taps.shape[2:], size, strict=True)
+    )
+    rows = down @ taps.permute(0, 2, 3, 1).flatten(2)  # (B, H, 3w·C)
+    return (across @ torch.unflatten(rows, 2, (taps.shape[3], -1))).permute(0, 3, 1, 2)
+
+
+def sum_resized_taps(taps: Tensor, size: Sequence[int], align_corners: bool) -> Tensor:
+    """`sum_resized_taps_reference`, in one pass."""
+    if (backend := choose_backend("resize", taps, not_a_map(taps))) == REFERENCE:
+        return sum_resized_taps_reference(taps, size, align_corners)
+    out: Tensor = _op(taps, list(size), 3, "bilinear", align_corners, False, backend)
+    return out
+
+
+@constant_when_compiled
+def _matrix_like(
+    count: int, length: int, align_corners: bool, device: torch.device, dtype: torch.dtype
+) -> Tensor:
+    key = (count, length, align_corners, device, dtype)
+    if key in _matrices:
+        return _matrices[key]
+    with torch.inference_mode(False):  # Autograd may save it later.
+        matrix = _matrix(count, length, 3, "bilinear", align_corners).to(device, dtype)
+    if type(matrix) is Tensor:  # and not a tracer's stand-in
+        _matrices[key] = matrix
+    return matrix
+
+
+def _matrix(count: int, length: int, side: int, mode: str, align_corners: bool) -> Tensor:
+    """(length, count · side): resizing along one axis, shifted for each of `side` taps."""
+    # Which pixel is nearest can turn on a rounding, so that is worked out as for an fp32 map.
+    dtype = torch.float64 if mode == "bilinear" else torch.float32
+    impulses = torch.eye(count, dtype=dtype, device="cpu")[None, :, None]
+    resized = F.interpolate(impulses, (1, length), mode=mode, align_corners=align_corners or None)
+    padded = F.pad(resized[0, :, 0], (side // 2, side // 2))
+    return torch.stack([padded[:, at : at + length] for at in range(side)], 1).flatten(0, 1).T
+
+
+@lru_cache(256)
+def _taps(
+    count: int, length: int, side: int, mode: str, align_corners: bool, is_transposed: bool
+) -> Taps:
+    """From `count` places to `length`."""
+    if is_transposed:
+        count, length = length, count
+    matrix = _matrix(count // side, length, side, mode, align_corners)
+    matrix = matrix.T if is_transposed else matrix
+    rows, sources = matrix.nonzero(as_tuple=True)
+    starts = F.pad(matrix.count_nonzero(dim=1).cumsum(0), (1, 0))
+    return Taps(starts, sources.contiguous(), matrix[rows, sources].float())
+
+
+def _resample(
+    features: Tensor,
+    size: list[int],
+    side: int,
+    mode: str,
+    align_corners: bool,
+    is_transposed: bool,
+    backend: str,
+) -> Tensor:
+    out = _outputs(features, size)
+    axes = [
+        _taps(*pair, side, mode, align_corners, is_transposed)
+        for pair in zip(features.shape[2:], size, strict=True)
+    ]
+    sizes = ResampleSizes(len(out), out.shape[1], is_bfloat(out), size_of(features), size_of(out))
+    launch("resample", backend, out.device, dense_map(features), *axes, out, sizes)
+    return out
+
+
+def _outputs(features: Tensor, size: list[int], *_: object) -> Tensor:
+    return empty_map(features, features.shape[1], size)
+
+
+def _save(ctx: Context, inputs: tuple[Tensor, ...], _: Tensor) -> None:
+    features, _, *filter_settings, is_transposed, backend = inputs
+    ctx.opposite = (list(features.shape[2:]), *filter_settings, not is_transposed, backend)
+
+
+def _differentiate(ctx: Context, grad_out: Tensor) -> tuple[Tensor | None, ...]:
+    return _op(grad_out, *ctx.opposite), *[None] * 6
+
+
+_op = register("resample", _resample, _outputs, (_save, _differentiate))

@@ -1,0 +1,94 @@
+"""What `fastsod doctor` prints."""
+
+import platform
+import statistics
+import time
+from collections.abc import Callable
+from importlib.metadata import version
+from importlib.util import find_spec
+
+import torch
+
+from fastsod import __version__
+from fastsod.native.backend import current_backend, use_backend
+from fastsod.native.extensions import instruction_sets
+from fastsod.ops.dispatch import describe_backend, missing_gpu_kernel
+from fastsod.ops.placement import Placement
+from fastsod.support.errors import FastsodError
+from fastsod.testing.agreement import (
+    as_leaf,
+    find_disagreement,
+    random_grad_out,
+    value_and_gradients,
+)
+from fastsod.testing.catalogue import CATALOGUE
+
+ROW = "{:<10} {:<9} {:>9} {:>13} {:>8}  {}"
+
+
+def _milliseconds(work: Callable[[], object], device: torch.device) -> float:
+    times: list[float] = []
+    while len(times) < 4 or sum(times[1:]) < 0.2:
+        start = time.perf_counter()
+        work()
+        if device.type == "cuda":
+            torch.cuda.synchronize(device)
+        times.append(time.perf_counter() - start)
+    return 1000 * statistics.median(times[1:])
+
+
+def _check_and_time(name: str, device: torch.device, dtype: torch.dtype) -> tuple[str, ...]:
+    """The kernel's time, the reference's, their ratio, and the verdict."""
+    entry = CATALOGUE[name]
+    op, inputs = entry.function, entry.make(*entry.typical)
+    grad_out = random_grad_out(op, inputs)
+    target = (current_backend(), device, dtype)
+    if problem := find_disagreement(op, [(inputs, grad_out)], *target, entry.roundings):
+        return "", "", "", f"WRONG: {problem}"
+    *leaves, incoming = (as_leaf(item, device, dtype) for item in (*inputs, grad_out))
+    kernel = _milliseconds(lambda: value_and_gradients(op, leaves, incoming), device)
+    with use_backend("reference"):
+        reference = _milliseconds(lambda: value_and_gradients(op, leaves, incoming), device)
+    return f"{kernel:.2f}", f"{reference:.2f}", f"{reference / kernel:.1f}x", "ok"
+
+
+def _describe_machine(device: torch.device, say: Callable[[str], None]) -> None:
+    triton = version("triton") if find_spec("triton") else "not installed"
+    say(f"fastsod {__version__}, Python {platform.python_version()} on {platform.platform()}")
+    say(f"torch {torch.__version__}, Triton {triton}")
+    say(f"CPU: {torch.get_num_threads()} threads; it can run {', '.join(instruction_sets())}")
+    for index in range(torch.cuda.device_count()):
+        capability = ".".join(map(str, torch.cuda.get_device_capability(index)))
+        say(f"cuda:{index}: {torch.cuda.get_device_name(index)}, compute capability {capability}")
+    say(f"On {device}, with backend {current_backend()}: {describe_backend(device)}")
+
+
+def examine(device_name: str, say: Callable[[str], None]) -> None:
+    """Report on every kernel for a device. Raises afterwards if any was wrong or crashed."""
+    placement = Placement.choose(device_name)
+    device, failed = placement.device, []
+    _describe_machine(device, say)
+    say("\n" + ROW.format("op", "precision", "kernel ms", "reference ms", "speed-up", "check"))
+    precisions = {"fp32": torch.float32}
+    if placement.precision == "bf16":
+        precisions["bf16"] = torch.bfloat16
+    torch.manual_seed(0)
+    for name in CATALOGUE:
+        if device.type == "cuda" and (cause := missing_gpu_kernel(name, device)):
+            say(f"{name:<10} runs its reference: {cause}")
+            continue
+        dtypes = {"uint8": torch.float32} if name == "metrics" else precisions
+        for precision, dtype in dtypes.items():
+            try:
+                cells = _check_and_time(name, device, dtype)
+            except Exception as error:  # A crash is a finding, and the other kernels may be sound.
+                cells = "", "", "", f"FAILED: {type(error).__name__}: {error}"
+            say(ROW.format(name, precision, *cells))
+            if cells[-1] != "ok":
+                failed.append(f"{name} ({precision})")
+    say("\nTimes include the backward pass, where there is one.")
+    if failed:
+        raise FastsodError(
+            f"these kernels cannot be trusted here: {', '.join(failed)}. "
+            "Set FASTSOD_BACKEND=reference to work without them."
+        )

@@ -1,0 +1,87 @@
+"""Validation during a run: scores, sample pictures, and the best weights so far."""
+
+from collections.abc import Callable, Sequence
+from statistics import fmean
+
+from fastsod.data.dataset import Dataset, Sample
+from fastsod.data.listing import evenly_spaced
+from fastsod.data.sheet import Strip, contact_sheet, sample_strip
+from fastsod.evaluation.saliency import maps_of_samples, score_maps
+from fastsod.inference import Predictor
+from fastsod.metrics import SaliencyMetrics
+from fastsod.models.weights import read_training, save_model
+from fastsod.train.folder import RunFolder
+from fastsod.train.logger import Logger
+from fastsod.train.sources import Sources
+from fastsod.train.trainer import Trainer
+
+PICTURE_COUNT = 4
+
+
+def _strip(predictor: Predictor, sample: Sample) -> Strip:
+    model, maps = predictor.model, []
+    if "saliency" not in model.untrained_outputs:
+        depth = sample.depth if model.reads_depth else None
+        prepared = predictor.prepare(sample.image, depth, sample.reading)
+        maps.append(predictor.predict([prepared])[0].saliency())
+    if model.config.estimates_depth and "depth" not in model.untrained_outputs:
+        maps.append(predictor.estimate_depth(sample.image))
+    return sample_strip(sample, *maps)
+
+
+def _score(predictor: Predictor, samples: Sequence[Sample], dataset: Dataset) -> SaliencyMetrics:
+    photos = {sample.mask: sample.image for sample in samples if sample.mask}
+    scored, _ = score_maps(
+        list(photos),
+        lambda mask: dataset.reading.mask(mask, photos[mask]),
+        {"": maps_of_samples(predictor, samples)},
+        dataset.name,
+    )
+    return scored[""]
+
+
+class Validator:
+    """Every process scores its share of the images. Only the leader has a logger, and writes."""
+
+    def __init__(
+        self,
+        trainer: Trainer,
+        sources: Sources,
+        folder: RunFolder,
+        logger: Logger | None,
+        report: Callable[[str], None],
+    ) -> None:
+        self.trainer, self.sources, self.folder = trainer, sources, folder
+        self.logger, self.report = logger, report
+        self.best = read_training(folder.best)[0] if folder.best.exists() else None
+
+    def validate(self, step: int) -> dict[str, SaliencyMetrics]:
+        model, processes = self.trainer.result, self.trainer.processes
+        processes.share_statistics(model)
+        predictor = Predictor(
+            model, self.trainer.placement.device, self.trainer.placement.precision
+        )
+        results = {}
+        for dataset in self.sources.val:
+            own = dataset.samples[processes.rank :: processes.count]
+            results[dataset.name] = _score(predictor, own, dataset).across_processes()
+        if self.logger is not None:
+            self._record(step, results, self.logger)
+            shown = evenly_spaced((self.sources.val or self.sources.data)[0].samples, PICTURE_COUNT)
+            strips = [_strip(predictor, sample) for sample in shown]
+            self.logger.add_picture(step, contact_sheet(strips, columns=1))
+        return results
+
+    def _record(self, step: int, results: dict[str, SaliencyMetrics], logger: Logger) -> None:
+        scores = {name: metrics.compute() for name, metrics in results.items()}
+        for name, values in scores.items():
+            logger.add_scores(step, name, values)
+        if not scores:
+            return
+        s = fmean(values["s"] for values in scores.values())
+        if self.best is None or s > self.best["s"]:
+            self.best = {"step": step, "s": s}
+            save_model(self.trainer.result, self.folder.best, self.best)
+        self.report(
+            f"Step {step}: S {s:.4f}; best {self.best['s']:.4f} at step {self.best['step']}"
+        )
