@@ -71,7 +71,7 @@ def test_our_mark_of_a_constant_is_torchs_own():
 
 def test_the_reference_backend_needs_no_extension_to_pool_scores(monkeypatch):
     def scores():
-        metrics = SaliencyMetrics(["pooled_iou"])
+        metrics = SaliencyMetrics(scores="pooled_iou")
         metrics.update(np.arange(64, dtype=np.uint8).reshape(8, 8), np.tri(8, dtype=bool))
         return metrics.compute()
 

@@ -1,5 +1,6 @@
 """Kernels as torch ops, which compilers, tracers, the profiler and tensor subclasses can see."""
 
+import operator
 from collections.abc import Callable
 from functools import wraps
 from typing import Any, TypeVar, cast
@@ -51,8 +52,9 @@ def in_forward_mode() -> bool:
     return forward_ad.unpack_dual(_PROBE).primal is not _PROBE  # type: ignore[no-untyped-call]
 
 
-def _is_watched() -> bool:
-    return torch.compiler.is_compiling() or any(watcher() for watcher in _WATCHERS)
+def is_watched() -> bool:
+    """Whether anything expects calls to go through torch's dispatcher."""
+    return torch.compiler.is_compiling() or any(map(operator.call, _WATCHERS))
 
 
 def _tensors(arguments: tuple[object, ...]) -> list[Tensor]:
@@ -118,7 +120,7 @@ def register(
     recording = _add_autograd(op, name, kernel, *autograd, results).apply if autograd else op
 
     def call(*arguments: Any) -> Any:
-        if _is_watched():
+        if is_watched():
             return op(*arguments)
         needs_grad = False
         for tensor in _tensors(arguments):

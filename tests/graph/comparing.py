@@ -16,13 +16,15 @@ def flat(tensors):
 
 
 def results(model, inputs, prepare=lambda model: model, dtype=torch.float32):
-    """The outputs, all gradients, and all buffers after one call of a copy, each as one vector."""
+    """The outputs, all gradients, and all buffers after two calls of a copy, each as one vector."""
     model = copy.deepcopy(model).to(torch.promote_types(dtype, torch.float32))
     inputs = [item.to(torch.promote_types(dtype, torch.float32), copy=True) for item in inputs]
     leaves = [*(item.requires_grad_() for item in inputs), *model.parameters()]
     torch.manual_seed(1)
     with torch.autocast("cpu", enabled=dtype == torch.bfloat16):
-        outputs = prepare(model)(*(item.clone() for item in inputs))
+        prepared = prepare(model)
+        for _ in range(2):  # The second call takes whatever shortcuts the first has left.
+            outputs = prepared(*(item.clone() for item in inputs))
     outputs = [outputs] if torch.is_tensor(outputs) else list(outputs)
     grads = []
     if torch.is_grad_enabled():

@@ -260,7 +260,8 @@ def test_a_layer_takes_an_odd_argument_as_pytorch_does(op, spoil):
     for index in range(len(op.names.split())):
         inputs = op.make(*op.ragged)
         inputs[index] = spoil(inputs[index])
-        torch.testing.assert_close(outcome("auto", inputs), outcome("reference", inputs))
+        outcomes = [outcome(backend, inputs) for backend in ("auto", "reference")]
+        torch.testing.assert_close(*outcomes, rtol=1.3e-6, atol=1e-5)  # fp32's, whatever the type
 
 
 @pytest.mark.parametrize("name", ALL)

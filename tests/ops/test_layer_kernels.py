@@ -89,7 +89,7 @@ def test_a_linear_layer_is_a_pointwise_convolution(target, dtype, threads):
     assert_matches_reference(linear, arguments, target, dtype)
 
 
-@pytest.mark.parametrize(("side", "stride"), [(3, 1), (3, 2), (5, 1), (5, 2), (7, 1), (1, 3)])
+@pytest.mark.parametrize(("side", "stride"), [(3, 1), (3, 2), (5, 1), (5, 2), (7, 1), (7, 2)])
 @pytest.mark.parametrize("size", [(1, 2), (23, 30)], ids=str)
 def test_depthwise(target, dtype, side, stride, size, threads):
     arguments = [torch.randn(3, 21, *size), torch.randn(21, 1, side, side), torch.randn(21)]

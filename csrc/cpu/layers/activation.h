@@ -19,6 +19,10 @@ FASTSOD_SHARED Vector sigmoid(Vector x) {
   return (x < 0 ? small : Vector{} + 1) / (1 + small);
 }
 
+FASTSOD_SHARED bool is_identity(Activation activation) {
+  return activation.kind == kLeaky && activation.slope == 1;
+}
+
 // Any but SiLU, whose exponential would be copied into every unrolled store of a convolution.
 FASTSOD_SHARED Vector activate_piecewise(Vector x, Activation activation) {
   const Vector one = Vector{} + 1;

@@ -47,14 +47,16 @@ std::vector<double> sum_over_pixels(PixelSizes sizes, int threads, Prepare prepa
   return totals;
 }
 
-// Calls work(Element{}, known), where known() gives the activation with a kind that the compiler
-// can see, so that no loop branches on it.
+// Calls work(Element{}, known, adds), where known() gives the activation with a kind that the
+// compiler can see, and adds() whether there is a residual, so that no loop branches on either.
 template <class Work>
-void with_element_and_kind(bool is_bfloat, Activation activation, Work work) {
+void with_variant(bool is_bfloat, Activation activation, bool has_residual, Work work) {
   with_element(is_bfloat, [&](auto element) {
     const auto with_kind = [&](auto kind) {
-      work(element, [slope = activation.slope]()
-                        FASTSOD_INLINE { return Activation{decltype(kind)::value, slope}; });
+      const auto known = [slope = activation.slope]()
+                             FASTSOD_INLINE { return Activation{decltype(kind)::value, slope}; };
+      has_residual ? work(element, known, std::true_type{})
+                   : work(element, known, std::false_type{});
     };
     switch (activation.kind) {
       case kLeaky:
@@ -103,7 +105,7 @@ void find_statistics(const void* map, const float* weight, const float* bias, do
 
 void batch_norm_act(const void* map, const float* statistics, const void* residual,
                     Activation activation, void* out, PixelSizes sizes, int threads) {
-  with_element_and_kind(sizes.is_bfloat, activation, [&](auto element, auto known) {
+  with_variant(sizes.is_bfloat, activation, residual, [&](auto element, auto known, auto adds) {
     using Element = decltype(element);
     const auto *values = static_cast<const Element*>(map),
                *addends = static_cast<const Element*>(residual);
@@ -113,7 +115,7 @@ void batch_norm_act(const void* map, const float* statistics, const void* residu
     for_vectors(sizes, threads, [=](int64_t place, int64_t at, int64_t count) FASTSOD_INLINE {
       const Vector centred = load(values + place, count) - load(means + at, count);
       Vector x = centred * load(scales + at, count) + load(biases + at, count);
-      if (addends) x += load(addends + place, count);
+      if (adds()) x += load(addends + place, count);
       store(activate(x, known()), target + place, count);
     });
   });
@@ -123,7 +125,7 @@ void batch_norm_act_backward(const void* grad_out, const void* map, const float*
                              const void* residual, Activation activation, double epsilon,
                              void* grad_map, void* grad_residual, float* gradients,
                              PixelSizes sizes, int threads) {
-  with_element_and_kind(sizes.is_bfloat, activation, [&](auto element, auto known) {
+  with_variant(sizes.is_bfloat, activation, residual, [&](auto element, auto known, auto adds) {
     using Element = decltype(element);
     const auto *values = static_cast<const Element*>(map),
                *addends = static_cast<const Element*>(residual),
@@ -138,9 +140,9 @@ void batch_norm_act_backward(const void* grad_out, const void* map, const float*
         read_ahead(values + place, channels), read_ahead(grads + place, channels);
         const Vector centred = load(values + place, count) - mean;
         Vector x = centred * scale + bias;
-        if (addends) read_ahead(addends + place, channels), x += load(addends + place, count);
+        if (adds()) read_ahead(addends + place, channels), x += load(addends + place, count);
         const Vector grad = load(grads + place, count), inner = grad * derivative(x, known());
-        if (addends)
+        if (adds())
           read_ahead(inner_grads + place, channels), store(inner, inner_grads + place, count);
         sums[0] += inner * centred, sums[1] += inner;
         if (known().kind == kLeaky) sums[2] += x < 0 ? grad * x : Vector{};
@@ -160,8 +162,8 @@ void batch_norm_act_backward(const void* grad_out, const void* map, const float*
     for_vectors(sizes, threads, [=](int64_t place, int64_t at, int64_t count) FASTSOD_INLINE {
       const Vector centred = load(values + place, count) - load(means + at, count);
       const Vector scale = load(scales + at, count), x = centred * scale + load(biases + at, count);
-      const Vector inner = addends ? load(inner_grads + place, count)
-                                   : load(grads + place, count) * derivative(x, known());
+      const Vector inner = adds() ? load(inner_grads + place, count)
+                                  : load(grads + place, count) * derivative(x, known());
       const Vector shared = centred * load(by_variance + at, count) + load(by_mean + at, count);
       store((inner - shared) * scale, target + place, count);
     });

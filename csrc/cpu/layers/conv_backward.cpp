@@ -54,7 +54,8 @@ struct FilterDifferentiator {
   }
 
   // `sums` is (panel of inputs, output, point, column).
-  void add_block(Range tiles, Range inputs, Mode mode, float* sums, double* bias_sums) const {
+  void add_block(Range tiles, Range inputs, Mode mode, float* sums, double* bias_sums,
+                 Lookahead* lookahead) const {
     const int64_t steps = divide_up(tiles.size(), kPerWord<Element>), plane_steps = steps | 1;
     const int64_t left_words = scheme.products * plane_steps * padded_outputs;
     float* lefts =
@@ -87,7 +88,7 @@ struct FilterDifferentiator {
           multiply_panel(
               columns_of(left, steps, lesser(left_width, sizes.outputs - row), left_width),
               right + point * plane_steps * width, width, kPrecisionOf<Element>,
-              {sums + panel_start(column) + row * stride + point * width, stride, mode});
+              {sums + panel_start(column) + row * stride + point * width, stride, mode}, lookahead);
         }
       }
     }
@@ -130,10 +131,20 @@ struct FilterDifferentiator {
     parallel_for(threads, shards * groups, [&](int64_t task) {
       const int64_t shard = task / groups, group = task % groups;
       Mode mode = Mode::kOverwrite;
+      Lookahead lookahead;
       for_blocks(share(tiles, shard, shards), block_tiles, 2, [&](Range block) {
+        // A 1x1 convolution has so little arithmetic that it would wait for its next pixels.
+        const bool looks_ahead = sizes.side == 1 && sizes.stride == 1 && !is_large;
+        lookahead.clear();
+        for (const auto* map : {&input, &grad_out}) {
+          const int64_t values = lesser(block_tiles, tiles - block.end) * map->channels;
+          if (looks_ahead)
+            lookahead.add(map->map + block.end * map->channels, values * sizeof(Element));
+        }
         add_block(block, share(sizes.inputs, group, groups, kPanelWidth), mode,
                   sums.data() + shard * sum_count,
-                  group ? nullptr : &bias_sums[shard * sizes.outputs]);
+                  group ? nullptr : &bias_sums[shard * sizes.outputs],
+                  looks_ahead ? &lookahead : nullptr);
         mode = Mode::kAdd;
       });
     });

@@ -1,65 +1,178 @@
-// A convolution of each channel by itself.
+// A convolution of each channel by itself. A run of pixels along a row is kept in registers, so
+// that each value and each tap is read once for all of them.
 #include <algorithm>
+#include <stdexcept>
 
-#include "cpu/layers/windows.h"
+#include "cpu/layers/activation.h"
 
 namespace fastsod {
 namespace {
 
-// Where the weights are that join an input pixel to an output one.
-FASTSOD_SHARED int64_t tap(const WindowSizes& sizes, int64_t y, int64_t x, int64_t out_y,
-                           int64_t out_x) {
-  const int64_t row = y + sizes.padding - out_y * sizes.stride;
-  return (row * sizes.side + x + sizes.padding - out_x * sizes.stride) * sizes.channels;
+constexpr int kRun = 8;                // pixels; every stride divides it
+constexpr int64_t kBlockPixels = 128;  // summed in fp32, before a total in float64
+
+template <class Element, int kSide, int kStride>
+struct Depthwise {
+  static constexpr int kPadding = kSide / 2;
+  WindowSizes sizes;
+
+  // Row y of one image's result or, transposed, of its input's gradient. `from` is that image's
+  // input, or its result's gradient.
+  template <bool kTransposed>
+  void convolve_row(const Element* from, const float* weight, const float* bias,
+                    Activation activation, int64_t y, Element* row) const {
+    constexpr int kBefore = kTransposed ? kPadding / kStride : kPadding;  // columns left of a run
+    constexpr int kColumns =
+        kTransposed ? kBefore + (kRun - 1 + kPadding) / kStride + 1 : (kRun - 1) * kStride + kSide;
+    const Size read = kTransposed ? sizes.target : sizes.source;
+    const int64_t channels = sizes.channels;
+    const int64_t width = kTransposed ? sizes.source.width : sizes.target.width;
+    const bool is_plain = kTransposed || is_identity(activation);
+    for (int64_t x = 0; x < width; x += kRun) {
+      const int64_t first = (kTransposed ? x / kStride : x * kStride) - kBefore;
+      for (int64_t at = 0; at < channels; at += kLanes) {
+        const int64_t count = channels - at;
+        Vector totals[kRun];
+        std::fill_n(totals, kRun, bias ? load(bias + at, count) : Vector{});
+#pragma GCC unroll 1
+        for (int down = 0; down < kSide; ++down) {
+          const int64_t place = kTransposed ? y + kPadding - down : y * kStride - kPadding + down;
+          const int64_t line = kTransposed ? place / kStride : place;
+          if (place < 0 || line >= read.height || (kTransposed && place % kStride)) continue;
+          Vector taps[kSide];
+#pragma GCC unroll 7
+          for (int tap = 0; tap < kSide; ++tap)
+            taps[tap] = load(weight + (down * kSide + tap) * channels + at, count);
+          const Element* values = from + line * read.width * channels + at;
+#pragma GCC unroll 32
+          for (int column = 0; column < kColumns; ++column) {
+            if (uint64_t(first + column) >= uint64_t(read.width)) continue;
+            const Vector value = load(values + (first + column) * channels, count);
+#pragma GCC unroll 8
+            for (int i = 0; i < kRun; ++i) {
+              const int tap =
+                  kTransposed ? i + kPadding - kStride * (column - kBefore) : column - i * kStride;
+              if (tap >= 0 && tap < kSide) totals[i] += value * taps[tap];
+            }
+          }
+        }
+#pragma GCC unroll 8
+        for (int i = 0; i < kRun; ++i) {
+          if (x + i >= width) break;
+          store(is_plain ? totals[i] : activate(totals[i], activation),
+                row + (x + i) * channels + at, count);
+        }
+      }
+    }
+  }
+
+  // Adds what row y of the result's gradient gives to `sums`, which is (side, side, channels).
+  void add_tap_gradients(const Element* image, const Element* row, int64_t y, float* sums) const {
+    const int64_t channels = sizes.channels, width = sizes.target.width;
+    const Size read = sizes.source;
+    for (int64_t x = 0; x < width; x += kRun) {
+      const int64_t first = x * kStride - kPadding;
+      for (int64_t at = 0; at < channels; at += kLanes) {
+        const int64_t count = channels - at;
+        Vector grads[kRun];
+#pragma GCC unroll 8
+        for (int i = 0; i < kRun; ++i)
+          grads[i] = x + i < width ? load(row + (x + i) * channels + at, count) : Vector{};
+#pragma GCC unroll 1
+        for (int down = 0; down < kSide; ++down) {
+          const int64_t line = y * kStride - kPadding + down;
+          if (line < 0 || line >= read.height) continue;
+          const Element* values = image + line * read.width * channels + at;
+          Vector totals[kSide] = {};
+#pragma GCC unroll 32
+          for (int column = 0; column < (kRun - 1) * kStride + kSide; ++column) {
+            if (uint64_t(first + column) >= uint64_t(read.width)) continue;
+            const Vector value = load(values + (first + column) * channels, count);
+#pragma GCC unroll 8
+            for (int i = 0; i < kRun; ++i) {
+              const int tap = column - i * kStride;
+              if (tap >= 0 && tap < kSide) totals[tap] += value * grads[i];
+            }
+          }
+#pragma GCC unroll 7
+          for (int tap = 0; tap < kSide; ++tap) {
+            float* sum = sums + (down * kSide + tap) * channels + at;
+            store(load(sum, count) + totals[tap], sum, count);
+          }
+        }
+      }
+    }
+  }
+};
+
+// Calls work(layer, Element{}) with the side and the stride known to the compiler.
+template <class Work>
+void with_layer(WindowSizes sizes, Work work) {
+  with_element(sizes.is_bfloat, [&](auto element) {
+    const auto with_side = [&](auto side) {
+      using Element = decltype(element);
+      if (sizes.stride == 1) return work(Depthwise<Element, side(), 1>{sizes}, element);
+      work(Depthwise<Element, side(), 2>{sizes}, element);
+    };
+    if (sizes.stride <= 2) {
+      if (sizes.side == 3) return with_side(std::integral_constant<int, 3>{});
+      if (sizes.side == 5) return with_side(std::integral_constant<int, 5>{});
+      if (sizes.side == 7) return with_side(std::integral_constant<int, 7>{});
+    }
+    throw std::invalid_argument("a depthwise kernel has a side of 3, 5 or 7 and a stride up to 2");
+  });
 }
 
 }  // namespace
 
 void depthwise(const void* map, const float* weight, const float* bias, Activation activation,
                void* out, WindowSizes sizes, int threads) {
-  with_element(sizes.is_bfloat, [&](auto element) {
+  const int64_t height = sizes.target.height, row_values = sizes.target.width * sizes.channels;
+  const int64_t image_values = sizes.source.height * sizes.source.width * sizes.channels;
+  with_layer(sizes, [&](auto layer, auto element) {
     const auto* source = static_cast<const decltype(element)*>(map);
     auto* target = static_cast<decltype(element)*>(out);
-    for_receptive_fields<false>(
-        sizes, threads, [=](const ReceptiveField& pixel, int64_t at, int64_t count) FASTSOD_INLINE {
-          Vector total = bias ? load(bias + at, count) : Vector{};
-          pixel.for_each([&](int64_t offset, int64_t y, int64_t x) FASTSOD_INLINE {
-            total += load(source + offset + at, count) *
-                     load(weight + tap(sizes, y, x, pixel.y, pixel.x) + at, count);
-          });
-          store(activate(total, activation), target + pixel.offset + at, count);
-        });
+    share_rows(sizes.batch * height, row_values * sizes.side, threads, [&](Range rows, int64_t) {
+      for (int64_t row = rows.begin; row < rows.end; ++row) {
+        layer.template convolve_row<false>(source + row / height * image_values, weight, bias,
+                                           activation, row % height, target + row * row_values);
+      }
+    });
   });
 }
 
 void depthwise_backward(const void* grad_out, const void* map, const float* weight, void* grad_map,
                         float* grad_weight, WindowSizes sizes, int threads) {
-  // A worker sums one row of the map in fp32, and the rows in float64.
   const int64_t weights = sizes.side * sizes.side * sizes.channels, stride = padded_stride(weights);
-  std::vector<float> row_sums(threads * stride);
+  const int64_t height = sizes.target.height, row_values = sizes.target.width * sizes.channels;
+  const int64_t line_values = sizes.source.width * sizes.channels;
+  const int64_t block_rows = divide_up(kBlockPixels, sizes.target.width);
   std::vector<double> sums(threads * stride);
-  with_element(sizes.is_bfloat, [&](auto element) {
+  with_layer(sizes, [&](auto layer, auto element) {
     using Element = decltype(element);
     const auto *grads = static_cast<const Element*>(grad_out),
                *source = static_cast<const Element*>(map);
-    for_receptive_fields<true>(
-        sizes, threads,
-        [=, rows = row_sums.data(), totals = sums.data()](const ReceptiveField& pixel, int64_t at,
-                                                          int64_t count) FASTSOD_INLINE {
-          const Vector values = load(source + pixel.offset + at, count);
-          float* own = rows + pixel.worker * stride;
-          Vector total{};
-          pixel.for_each([&](int64_t offset, int64_t y, int64_t x) FASTSOD_INLINE {
-            const int64_t place = tap(sizes, pixel.y, pixel.x, y, x) + at;
-            const Vector grad = load(grads + offset + at, count);
-            total += grad * load(weight + place, count);
-            store(load(own + place, count) + grad * values, own + place, count);
-          });
-          store(total, static_cast<Element*>(grad_map) + pixel.offset + at, count);
-          if (count > kLanes || pixel.x + 1 < sizes.source.width) return;
-          double* own_totals = totals + pixel.worker * stride;
-          for_lanes(weights, [=](int64_t i) { own_totals[i] += own[i], own[i] = 0; });
-        });
+    const auto differentiate = [&](int64_t row, float* block_sums) {
+      const int64_t y = row % height, image = row / height * sizes.source.height * line_values;
+      layer.add_tap_gradients(source + image, grads + row * row_values, y, block_sums);
+      const int64_t end = lesser((y + 1) * sizes.stride, sizes.source.height);
+      for (int64_t line = y * sizes.stride; line < end; ++line) {
+        Element* target = static_cast<Element*>(grad_map) + image + line * line_values;
+        layer.template convolve_row<true>(grads + (row - y) * row_values, weight, nullptr, {}, line,
+                                          target);
+      }
+    };
+    const int64_t row_work = row_values * sizes.side;
+    share_rows(sizes.batch * height, row_work, threads, [&](Range rows, int64_t worker) {
+      const Buffer block_sums(weights);
+      float* own = block_sums.data();
+      double* totals = sums.data() + worker * stride;
+      for_blocks(rows, block_rows, 1, [&](Range block) {
+        std::fill_n(own, weights, 0.f);
+        for (int64_t row = block.begin; row < block.end; ++row) differentiate(row, own);
+        for_lanes(weights, [=](int64_t i) { totals[i] += own[i]; });
+      });
+    });
   });
   for (int64_t i = stride; i < threads * stride; i += stride) {
     for (int64_t place = 0; place < weights; ++place) sums[place] += sums[i + place];

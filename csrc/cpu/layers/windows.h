@@ -1,4 +1,4 @@
-// Square windows that slide over a channels-last map, for pooling and depthwise convolution.
+// Square windows that slide over a channels-last map, for pooling.
 #pragma once
 
 #include "cpu/layers/activation.h"
@@ -20,7 +20,7 @@ inline Range covering(int64_t place, int64_t windows, WindowSizes sizes) {
 
 // A pixel on one side of the layer, and those that it meets on the other.
 struct ReceptiveField {
-  int64_t offset, y, x, worker;
+  int64_t offset, y, x;
   Range rows, columns;
   int64_t image, width, channels;  // of the other side; `image` is its first row
 
@@ -44,22 +44,15 @@ void for_receptive_fields(WindowSizes sizes, int threads, Visit visit) {
   std::vector<Range> across(own.width);
   for (int64_t x = 0; x < own.width; ++x) across[x] = reach(x, other.width, sizes);
   const int64_t row_work = own.width * sizes.channels * sizes.side;
-  share_rows(sizes.batch * own.height, row_work, threads, [&](Range rows, int64_t worker) {
+  share_rows(sizes.batch * own.height, row_work, threads, [&](Range rows, int64_t) {
     const Visit local = visit;  // whose captures no store can then alias
     const int64_t channels = sizes.channels, width = own.width;
     for (int64_t row = rows.begin; row < rows.end; ++row) {
       const int64_t y = row % own.height, image = row / own.height * other.height;
       const Range down = reach(y, other.height, sizes);
       for (int64_t x = 0; x < width; ++x) {
-        const ReceptiveField field{(row * width + x) * channels,
-                                   y,
-                                   x,
-                                   worker,
-                                   down,
-                                   across[x],
-                                   image,
-                                   other.width,
-                                   channels};
+        const ReceptiveField field{
+            (row * width + x) * channels, y, x, down, across[x], image, other.width, channels};
         for (int64_t at = 0; at < channels; at += kLanes) local(field, at, channels - at);
       }
     }

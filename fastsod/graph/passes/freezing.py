@@ -52,12 +52,14 @@ def fold_batch_norm(graph: fx.Graph) -> None:
         erase_unused(norm)
 
 
-def new_cache(*_: Tensor | None) -> WeightCache:
+def new_cache(*_: object) -> WeightCache:
     """It takes the weights so that it is constant, and is kept, exactly when they are."""
     return {}
 
 
 def keep_packed_weights(graph: fx.Graph) -> None:
     for layer in [node for node in graph.nodes if calls(node, conv2d, linear)]:
-        cache = call_before(layer, new_cache, argument(layer, "weight"), argument(layer, "bias"))
+        cache = call_before(
+            layer, new_cache, *(argument(layer, name) for name in ("weight", "bias", "slope"))
+        )
         layer.update_kwarg("cache", cache)

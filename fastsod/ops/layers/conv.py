@@ -3,16 +3,19 @@
 import math
 from collections.abc import Sequence
 from functools import lru_cache
+from typing import cast
 
 import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from fastsod.native.backend import current_backend
 from fastsod.ops.checks import autocast
-from fastsod.ops.dispatch import REFERENCE, choose_backend
+from fastsod.ops.dispatch import REFERENCE, choose_backend, observers
 from fastsod.ops.layers import conv_cpu, depthwise
 from fastsod.ops.layers.activation import IDENTITY, Slope, activate, has_one_slope
 from fastsod.ops.layers.batch_norm import Recipe
+from fastsod.ops.layers.conv_schemes import plan
 from fastsod.ops.layers.maps import (
     Pair,
     dense_map,
@@ -21,10 +24,12 @@ from fastsod.ops.layers.maps import (
     not_a_map,
     same_on_both_axes,
 )
+from fastsod.ops.registry import in_forward_mode, is_watched
 
 SIDES = (1, 3, 5, 7)
 FEWEST_STRIDED_INPUTS = 8  # With fewer, as in a stem, most of each vector would be empty.
 FEWEST_LINEAR_ROWS = 128  # With fewer, packing the weight takes longer than the product.
+MOST_CACHED = 32  # shapes of call, for one layer
 WeightCache = dict[object, object]  # of a weight that will not change: its packed and cast forms
 
 
@@ -44,8 +49,8 @@ def _unsupported_shape(
     if margin != reach * (side // 2):
         return "its padding is not half of its kernel"
     if groups > 1:
-        is_depthwise = (groups, inputs, reach) == (outputs, 1, 1)
-        return None if is_depthwise else "it is grouped, or depthwise and dilated"
+        is_depthwise = (groups, inputs, reach) == (outputs, 1, 1) and side > 1 and step <= 2
+        return None if is_depthwise else "it is grouped, and not depthwise at stride 1 or 2"
     if step > 1 and side > 1 and inputs < FEWEST_STRIDED_INPUTS:
         return "PyTorch is as fast for a strided stem"
     return None if outputs * inputs else "its weight is empty"
@@ -65,7 +70,9 @@ def _unsupported(
         and weight.ndim == 4
         and weight.device == first.device
         and (bias is None or bias.shape == weight.shape[:1])
-        and all(is_like(p, (len(first), *p.shape[1:2], *first.shape[2:]), first) for p in parts[1:])
+        and all(
+            is_like(p, (first.shape[0], *p.shape[1:2], *first.shape[2:]), first) for p in parts[1:]
+        )
         and sum(part.shape[1] for part in parts) == weight.shape[1] * groups
     )
     if not fits:
@@ -74,6 +81,18 @@ def _unsupported(
     return check(
         weight.shape, *(tuple(item) if isinstance(item, list) else item for item in settings)
     )
+
+
+def _signature(parts: Sequence[Tensor], residual: object) -> tuple[object, ...] | None:
+    """All that decides how a call with fixed weights goes, or None if it must go the long way."""
+    if observers or torch.is_grad_enabled() or is_watched() or in_forward_mode():
+        return None
+    facts: list[object] = [current_backend(), torch.is_autocast_enabled("cpu"), residual is None]
+    for item in parts if residual is None else (*parts, residual):
+        if type(item) is not Tensor:
+            return None
+        facts += item.shape, item.dtype, item.is_cpu
+    return tuple(facts)
 
 
 def conv2d(
@@ -99,6 +118,9 @@ def conv2d(
         cache: promises that `weight` and `bias` will not change, so that they are packed only once.
     """
     parts = autocast(features) if isinstance(features, Tensor) else autocast(*features)
+    signature = None if cache is None else _signature(parts, residual)
+    if cache and signature and callable(ready := cache.get(signature)):
+        return cast(Tensor, ready(parts, residual))
     settings = (stride, padding, dilation, groups)
     op = "depthwise" if groups > 1 else "conv"
     backend = choose_backend(op, parts[0], _unsupported(parts, weight, bias, *settings))
@@ -112,7 +134,11 @@ def conv2d(
 
     step, reach = (item if isinstance(item, int) else item[0] for item in (stride, dilation))
     has_grad = needs_grad(*parts, weight, bias, residual, slope)
-    shape = (len(parts[0]), len(weight), *(-(-length // step) for length in parts[0].shape[2:]))
+    shape = (
+        parts[0].shape[0],
+        weight.shape[0],
+        *(-(-length // step) for length in parts[0].shape[2:]),
+    )
     takes_residual = residual is None or (groups == 1 and is_like(residual, shape, parts[0]))
     # A gradient needs the activation's input, unless the result shows its slope, as ReLU's does.
     can_fuse = (
@@ -127,6 +153,11 @@ def conv2d(
         out = conv_cpu.convolve_packed(
             parts, weight, bias, added, step, reach, *fused, cache, backend
         )
+        if cache is not None and signature and takes_activation:
+            sizes = plan(parts[0], weight.shape, step, reach, is_packed=True)
+            if len(cache) > MOST_CACHED:
+                cache.pop(next(key for key, item in list(cache.items()) if callable(item)), None)
+            cache[signature] = conv_cpu.PackedConv.of(cache, bias, *fused, sizes, backend)
     else:
         layer = (step, reach, backend)
         out = _with_gradient(parts, recipes, weight, bias, added, fused[0] == "relu", layer)
@@ -175,11 +206,12 @@ def linear(
     *,
     cache: WeightCache | None = None,
 ) -> Tensor:
-    """F.linear, (..., C) -> (..., C_out), as a 1×1 convolution where there are many rows."""
+    """F.linear, (..., C) -> (..., C_out), as a 1×1 convolution for many rows of fp32."""
     rows = math.prod(features.shape[:-1])
     is_plain = features.ndim > 1 and weight.ndim == 2 and features.shape[-1] == weight.shape[1]
-    if not (is_plain and features.is_cpu and rows >= FEWEST_LINEAR_ROWS):
-        choose_backend("conv", features, "PyTorch is as fast for so few rows")
+    is_float = features.dtype == torch.float32 and not torch.is_autocast_enabled("cpu")
+    if not (is_plain and is_float and features.is_cpu and rows >= FEWEST_LINEAR_ROWS):
+        choose_backend("conv", features, "PyTorch is as fast for so few rows, or in bf16")
         return F.linear(features, weight, bias)
     as_map = features.reshape(1, rows, 1, -1).permute(0, 3, 1, 2)
     out = conv2d(as_map, weight[:, :, None, None], bias, cache=cache)

@@ -1,12 +1,13 @@
 """The registered ops of dense convolutions, on the C++ kernels."""
 
 from collections.abc import Sequence
+from typing import NamedTuple, cast
 
 import torch
 from torch import Tensor
 
 from fastsod.native.extensions import cpu_extension
-from fastsod.native.structs import ConvSizes, Part
+from fastsod.native.structs import Activation, ConvSizes, Part
 from fastsod.ops.checks import check_tensor
 from fastsod.ops.dispatch import launch
 from fastsod.ops.layers.activation import IDENTITY, Slope, for_kernel
@@ -25,8 +26,46 @@ def _packed(weight: Tensor, sizes: ConvSizes, backend: str, is_transposed: bool 
     return packed
 
 
+def _result_size(features: Tensor, stride: int) -> tuple[int, int]:
+    _, _, height, width = features.shape
+    return -(-height // stride), -(-width // stride)
+
+
 def _empty_result(features: Tensor, outputs: int, stride: int) -> Tensor:
-    return empty_map(features, outputs, [-(-length // stride) for length in features.shape[2:]])
+    return empty_map(features, outputs, _result_size(features, stride))
+
+
+class PackedConv(NamedTuple):
+    """All of a kernel call but its maps. A frozen layer keeps one for each shape that it meets."""
+
+    packed: Tensor
+    bias: Tensor | None  # dense fp32
+    activation: Activation
+    sizes: ConvSizes
+    backend: str
+
+    @classmethod
+    def of(
+        cls,
+        cache: dict[object, object],
+        bias: Tensor | None,
+        activation: str,
+        slope: Slope,
+        sizes: ConvSizes,
+        backend: str,
+    ) -> "PackedConv":
+        """After `convolve_packed` has checked such a call, and filled `cache`."""
+        packed = cast(Tensor, cache[backend, sizes.tile, sizes.is_bfloat])
+        dense_bias = None if bias is None else dense_float(bias)
+        return cls(packed, dense_bias, for_kernel(activation, slope), sizes, backend)
+
+    def __call__(self, parts: Sequence[Tensor], residual: Tensor | None) -> Tensor:
+        packed, bias, activation, sizes, backend = self
+        out = _empty_result(parts[0], sizes.outputs, sizes.stride)
+        inputs = [Part(dense_map(part), part.shape[1]) for part in parts]
+        added = None if residual is None else dense_map(residual)
+        launch("convolve", backend, out.device, inputs, packed, bias, added, activation, out, sizes)
+        return out
 
 
 def _run(
@@ -39,8 +78,7 @@ def _run(
     sizes: ConvSizes,
     backend: str,
 ) -> Tensor:
-    out = _empty_result(parts[0], sizes.outputs, sizes.stride)
-    alike = ((out.dtype,), out.device)
+    alike = ((parts[0].dtype,), parts[0].device)
     for part in parts[1:]:
         check_tensor("features", part, (sizes.batch, "C", sizes.height, sizes.width), *alike)
     if (channels := sum(part.shape[1] for part in parts)) != sizes.inputs:
@@ -49,12 +87,9 @@ def _run(
         check_tensor("bias", bias, (sizes.outputs,))
         bias = dense_float(bias)
     if residual is not None:
-        check_tensor("residual", residual, out.shape, *alike)
-        residual = dense_map(residual)
-    inputs = [Part(dense_map(part), part.shape[1]) for part in parts]
-    fused = for_kernel(activation, slope)
-    launch("convolve", backend, out.device, inputs, packed, bias, residual, fused, out, sizes)
-    return out
+        size = _result_size(parts[0], sizes.stride)
+        check_tensor("residual", residual, (sizes.batch, sizes.outputs, *size), *alike)
+    return PackedConv(packed, bias, for_kernel(activation, slope), sizes, backend)(parts, residual)
 
 
 def _inference(
@@ -153,7 +188,7 @@ def _filter_gradients(
 
 
 def _filter_gradient_outputs(_: Tensor, weight: Tensor, *__: object) -> tuple[Tensor, Tensor]:
-    like = weight.new_empty(len(weight), dtype=torch.float32)
+    like = weight.new_empty(weight.shape[0], dtype=torch.float32)
     return empty_map(like, weight.shape[1], weight.shape[2:]), like
 
 
@@ -192,13 +227,13 @@ def flops(result: Shape, weight: Shape) -> int:
 _inference_op = register(
     "conv2d_inference",
     _inference,
-    lambda parts, weight, *others: _empty_result(parts[0], len(weight), others[3]),
+    lambda parts, weight, *others: _empty_result(parts[0], weight.shape[0], others[3]),
     flops=lambda _, weight, *__, out_shape: flops(out_shape, weight),
 )
 convolve = register(
     "conv2d",
     _forward,
-    lambda features, weight, *others: _empty_result(features, len(weight), others[-3]),
+    lambda features, weight, *others: _empty_result(features, weight.shape[0], others[-3]),
     (_save, _differentiate),
     flops=lambda _, weight, *__, out_shape: flops(out_shape, weight),
 )
