@@ -130,7 +130,8 @@ void max_pool(const void* map, void* out, uint8_t* argmax, WindowSizes sizes, in
 void max_pool_backward(const void* grad_out, const uint8_t* argmax, void* grad_map,
                        WindowSizes sizes, int threads);
 
-// `weight` is (side, side, channels). `bias` may be null.
+// `weight` is (side, side, channels). `bias` may be null. `grad_weight` has one more row,
+// for the bias.
 void depthwise(const void* map, const float* weight, const float* bias, Activation activation,
                void* out, WindowSizes sizes, int threads);
 void depthwise_backward(const void* grad_out, const void* map, const float* weight, void* grad_map,

@@ -11,6 +11,14 @@ namespace {
 constexpr int kRun = 8;                // pixels; every stride divides it
 constexpr int64_t kBlockPixels = 128;  // summed in fp32, before a total in float64
 
+// Calls visit(at, count) for each vector of a pixel. For whole ones the compiler knows the count.
+template <class Visit>
+FASTSOD_SHARED void for_channels(int64_t channels, Visit visit) {
+  int64_t at = 0;
+  for (; at + kLanes <= channels; at += kLanes) visit(at, int64_t{kLanes});
+  if (at < channels) visit(at, channels - at);
+}
+
 template <class Element, int kSide, int kStride>
 struct Depthwise {
   static constexpr int kPadding = kSide / 2;
@@ -30,10 +38,11 @@ struct Depthwise {
     const bool is_plain = kTransposed || is_identity(activation);
     for (int64_t x = 0; x < width; x += kRun) {
       const int64_t first = (kTransposed ? x / kStride : x * kStride) - kBefore;
-      for (int64_t at = 0; at < channels; at += kLanes) {
-        const int64_t count = channels - at;
+      for_channels(channels, [=](int64_t at, int64_t count) FASTSOD_INLINE {
         Vector totals[kRun];
-        std::fill_n(totals, kRun, bias ? load(bias + at, count) : Vector{});
+        const Vector shift = bias ? load(bias + at, count) : Vector{};
+#pragma GCC unroll 8
+        for (int i = 0; i < kRun; ++i) totals[i] = shift;
 #pragma GCC unroll 1
         for (int down = 0; down < kSide; ++down) {
           const int64_t place = kTransposed ? y + kPadding - down : y * kStride - kPadding + down;
@@ -58,26 +67,31 @@ struct Depthwise {
         }
 #pragma GCC unroll 8
         for (int i = 0; i < kRun; ++i) {
-          if (x + i >= width) break;
+          if (x + i >= width) continue;
           store(is_plain ? totals[i] : activate(totals[i], activation),
                 row + (x + i) * channels + at, count);
         }
-      }
+      });
     }
   }
 
-  // Adds what row y of the result's gradient gives to `sums`, which is (side, side, channels).
+  // Adds what row y of the result's gradient gives to `sums`: (side * side + 1, channels), for
+  // the taps and then the bias.
   void add_tap_gradients(const Element* image, const Element* row, int64_t y, float* sums) const {
     const int64_t channels = sizes.channels, width = sizes.target.width;
     const Size read = sizes.source;
     for (int64_t x = 0; x < width; x += kRun) {
       const int64_t first = x * kStride - kPadding;
-      for (int64_t at = 0; at < channels; at += kLanes) {
-        const int64_t count = channels - at;
+      for_channels(channels, [=](int64_t at, int64_t count) FASTSOD_INLINE {
         Vector grads[kRun];
 #pragma GCC unroll 8
         for (int i = 0; i < kRun; ++i)
           grads[i] = x + i < width ? load(row + (x + i) * channels + at, count) : Vector{};
+        float* of_bias = sums + kSide * kSide * channels + at;
+        Vector total = load(of_bias, count);
+#pragma GCC unroll 8
+        for (int i = 0; i < kRun; ++i) total += grads[i];
+        store(total, of_bias, count);
 #pragma GCC unroll 1
         for (int down = 0; down < kSide; ++down) {
           const int64_t line = y * kStride - kPadding + down;
@@ -100,7 +114,7 @@ struct Depthwise {
             store(load(sum, count) + totals[tap], sum, count);
           }
         }
-      }
+      });
     }
   }
 };
@@ -143,7 +157,8 @@ void depthwise(const void* map, const float* weight, const float* bias, Activati
 
 void depthwise_backward(const void* grad_out, const void* map, const float* weight, void* grad_map,
                         float* grad_weight, WindowSizes sizes, int threads) {
-  const int64_t weights = sizes.side * sizes.side * sizes.channels, stride = padded_stride(weights);
+  const int64_t weights = (sizes.side * sizes.side + 1) * sizes.channels,
+                stride = padded_stride(weights);
   const int64_t height = sizes.target.height, row_values = sizes.target.width * sizes.channels;
   const int64_t line_values = sizes.source.width * sizes.channels;
   const int64_t block_rows = divide_up(kBlockPixels, sizes.target.width);

@@ -58,23 +58,21 @@ def _empty_result(features: Tensor, stride: int) -> Tensor:
 
 
 def _backward(
-    grad_out: Tensor, features: Tensor, taps: Tensor, has_bias: bool, stride: int, backend: str
-) -> tuple[Tensor, Tensor, Tensor]:
-    """The gradients of the features, the taps and any bias."""
-    *grads, of_bias = _backward_outputs(grad_out, features, taps)
+    grad_out: Tensor, features: Tensor, taps: Tensor, stride: int, backend: str
+) -> tuple[Tensor, Tensor]:
+    """The gradient of the features, and (k² + 1, C) for the taps and then the bias."""
+    grads = _backward_outputs(grad_out, features, taps)
     sizes = window_sizes(features, grad_out, len(taps), stride, len(taps) // 2)
     inputs = (dense_map(grad_out), dense_map(features), dense_float(taps))
     launch("depthwise_backward", backend, taps.device, *inputs, *grads, sizes)
-    if has_bias:
-        torch.sum(inputs[0], dim=(0, 2, 3), dtype=torch.float32, out=of_bias)
-    return grads[0], grads[1], of_bias if has_bias else of_bias.zero_()
+    return grads
 
 
 def _backward_outputs(
     _: Tensor, features: Tensor, taps: Tensor, *__: object
-) -> tuple[Tensor, Tensor, Tensor]:
-    of_taps = taps.new_empty(taps.shape, dtype=torch.float32)
-    return empty_map(features, features.shape[1]), of_taps, of_taps.new_empty(taps.shape[2])
+) -> tuple[Tensor, Tensor]:
+    side, channels = taps.shape[1:]
+    return empty_map(features, channels), taps.new_empty(side**2 + 1, channels, dtype=torch.float32)
 
 
 def _save(ctx: Context, inputs: tuple[object, ...], _: Tensor) -> None:
@@ -83,9 +81,10 @@ def _save(ctx: Context, inputs: tuple[object, ...], _: Tensor) -> None:
 
 
 def _differentiate(ctx: Context, grad_out: Tensor) -> tuple[Tensor | None, ...]:
-    has_bias = ctx.needs_input_grad[2]
-    *grads, of_bias = _backward_op(grad_out, *ctx.saved_tensors, has_bias, *ctx.options)
-    return *grads, of_bias if has_bias else None, None, None, None, None
+    features, taps = ctx.saved_tensors
+    grad, sums = _backward_op(grad_out, features, taps, *ctx.options)
+    of_bias = sums[-1] if ctx.needs_input_grad[2] else None
+    return grad, sums[:-1].view(taps.shape), of_bias, None, None, None, None
 
 
 def _flops(result: Shape, taps: Shape) -> int:
