@@ -11,6 +11,7 @@ import click
 from click.core import ParameterSource
 
 from fastsod.data import LABEL_ORIENTATIONS, MASK_ENCODINGS, POLARITIES
+from fastsod.support.aliases import Record
 from fastsod.support.errors import FastsodError, StoppedError
 
 PATH = click.Path(path_type=Path)
@@ -75,7 +76,7 @@ def folder_options(command: Callable[..., None]) -> Callable[..., None]:
     return command
 
 
-def given_options(options: Mapping[str, Any]) -> dict[str, Any]:
+def given_options(options: Mapping[str, Any]) -> Record:
     """Those that the user typed, so that a default never overrides a recipe or a resumed run."""
     source = click.get_current_context().get_parameter_source
     return {key: value for key, value in options.items() if source(key) != ParameterSource.DEFAULT}

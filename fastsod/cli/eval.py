@@ -13,6 +13,7 @@ from fastsod.cli.common import (
     label_options,
     precision_option,
 )
+from fastsod.support.aliases import Record
 from fastsod.support.host import fit_torch_to_quota
 
 if TYPE_CHECKING:
@@ -74,14 +75,14 @@ def _shared_options(command: Callable[..., None]) -> Callable[..., None]:
     return command
 
 
-def _taken(kind: Any, options: dict[str, Any]) -> Any:
+def _taken(kind: Any, options: Record) -> Any:
     """The dataclass `kind`, from the options named after its fields, which are removed."""
     return kind(
         **{item.name: options.pop(item.name) for item in fields(kind) if item.name in options}
     )
 
 
-def _selection_and_outputs(role: str, options: dict[str, Any]) -> tuple["Selection", "Outputs"]:
+def _selection_and_outputs(role: str, options: Record) -> tuple["Selection", "Outputs"]:
     from fastsod.evaluation import Outputs, Selection
 
     selection, outputs = _taken(Selection, options), _taken(Outputs, options)

@@ -3,14 +3,14 @@
 import itertools
 from collections.abc import Generator, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 from torch import Tensor
 
 from fastsod.data.augment import Augmentation, paste_objects, recolour, resample, sampling_grid
+from fastsod.data.decoding import Values
 from fastsod.data.order import SampleOrder
 from fastsod.data.store import Store
 from fastsod.support.threads import map_in_threads
@@ -54,7 +54,7 @@ class Batches:
     parts: Sequence[int] = (0,)
     part_count: int = 1
 
-    def _stacked(self, arrays: Sequence[NDArray[Any]], dtype: torch.dtype, *width: int) -> Tensor:
+    def _stacked(self, arrays: Sequence[Values], dtype: torch.dtype, *width: int) -> Tensor:
         shape = (len(arrays), self.store.side, self.store.side, *width)
         stacked = torch.empty(shape, dtype=dtype, pin_memory=self.device.type == "cuda")
         for row, values in zip(stacked.numpy(), arrays, strict=True):

@@ -1,13 +1,13 @@
 """Contact sheets: a row for each sample, with its photo and maps as the library reads them."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, ImageDraw, ImageOps
 
 from fastsod.data.dataset import Sample
+from fastsod.data.decoding import Values
 from fastsod.data.photos import read_srgb
 
 CELL = 160
@@ -15,12 +15,12 @@ CAPTION_HEIGHT = 16
 GAP = 4
 PAPER = (225, 228, 235)
 
-Strip = tuple[str, Sequence[NDArray[Any]]]  # a caption, and uint8 pictures or maps in [0, 1]
+Strip = tuple[str, Sequence[Values]]  # a caption, and uint8 pictures or maps in [0, 1]
 
 
-def sample_strip(sample: Sample, *predicted: NDArray[Any]) -> Strip:
+def sample_strip(sample: Sample, *predicted: Values) -> Strip:
     """The photo, its mask and depth (near bright) if it has them, then anything `predicted`."""
-    pictures: list[NDArray[Any]] = [read_srgb(sample.image, least_side=CELL)]
+    pictures: list[Values] = [read_srgb(sample.image, least_side=CELL)]
     if (mask := sample.read_mask()) is not None:
         pictures.append(mask.salient)
     if (depth := sample.read_depth()) is not None:
@@ -28,7 +28,7 @@ def sample_strip(sample: Sample, *predicted: NDArray[Any]) -> Strip:
     return "/".join(sample.image.parts[-3:]), [*map(shrunk, pictures), *map(shrunk, predicted)]
 
 
-def shrunk(values: NDArray[Any]) -> NDArray[np.uint8]:
+def shrunk(values: Values) -> NDArray[np.uint8]:
     levels = values if values.dtype == np.uint8 else (values * 255).astype(np.uint8)
     return np.asarray(ImageOps.contain(Image.fromarray(levels), (CELL, CELL)))
 

@@ -13,6 +13,7 @@ from fastsod.evaluation.results import CURVE_AXES, Table
 from fastsod.evaluation.tables import printable
 from fastsod.metrics import SaliencyMetrics
 from fastsod.score_rows import LEVELS
+from fastsod.support.aliases import Record
 
 AXIS_NAMES = {"f": "F-measure", "e": "E-measure", "fpr": "False positive rate"}
 # Okabe and Ito's, which colour-blind readers can tell apart.
@@ -26,7 +27,7 @@ STYLE: Any = {
 }
 
 
-def _draw(axes: Any, table: Table, kind: str, methods: Sequence[str]) -> dict[str, Any]:
+def _draw(axes: Any, table: Table, kind: str, methods: Sequence[str]) -> Record:
     lines = {}
     for method, metrics in table.metrics.items():
         assert isinstance(metrics, SaliencyMetrics)
@@ -52,7 +53,7 @@ def draw_curves(
         if list(formats) == ["svg"]:  # The viewer's fonts draw it.
             warnings.filterwarnings("ignore", "Glyph")
         figure = Figure((columns * PANEL_INCHES, rows * PANEL_INCHES), layout="constrained")
-        lines: dict[str, Any] = {}
+        lines: Record = {}
         for place, (table, kind) in enumerate(panels, start=1):
             lines |= _draw(figure.add_subplot(rows, columns, place), table, kind, methods)
         figure.legend(

@@ -5,20 +5,20 @@ import io
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
 
 import jinja2
 import numpy as np
-from numpy.typing import NDArray
 from PIL import Image
 
 from fastsod import __version__
+from fastsod.data.decoding import Values
 from fastsod.data.grey_maps import SaliencyReader
 from fastsod.data.photos import read_srgb
 from fastsod.data.sheet import CELL, shrunk
 from fastsod.evaluation.figures import draw_curves
 from fastsod.evaluation.results import CURVE_AXES, Table
 from fastsod.evaluation.tables import grid, notes, printable
+from fastsod.support.aliases import Record
 from fastsod.support.errors import InputError
 
 WORST_COUNT = 6
@@ -28,12 +28,12 @@ def _address(content: bytes, kind: str) -> str:
     return f"data:image/{kind};base64,{base64.b64encode(content).decode()}"
 
 
-def _picture(values: NDArray[Any]) -> str:
+def _picture(values: Values) -> str:
     Image.fromarray(shrunk(values)).save(file := io.BytesIO(), "jpeg", quality=85)
     return _address(file.getvalue(), "jpeg")
 
 
-def _worst(table: Table, method: str) -> Iterator[dict[str, Any]]:
+def _worst(table: Table, method: str) -> Iterator[Record]:
     photos, read_saliency = table.job.photos, SaliencyReader()
     s = table.metrics[method].per_image()["s"]
     indices = np.argsort(s, kind="stable")[: min(WORST_COUNT, table.count)]  # NaN comes last.
@@ -50,7 +50,7 @@ def _worst(table: Table, method: str) -> Iterator[dict[str, Any]]:
         yield {"name": printable(mask.name), "s": s[index], "pictures": pictures}
 
 
-def _section(table: Table, tables: Sequence[Table]) -> dict[str, Any]:
+def _section(table: Table, tables: Sequence[Table]) -> Record:
     (curves,) = draw_curves([(table, kind) for kind in CURVE_AXES], tables, ["svg"])
     return {
         "name": printable(table.dataset),

@@ -9,10 +9,11 @@ from fastsod.evaluation.results import Table
 from fastsod.evaluation.tables import printable
 from fastsod.metrics import SaliencyMetrics
 from fastsod.score_rows import LEVELS
+from fastsod.support.aliases import Record
 from fastsod.support.files import json_text
 
 
-def _scores(table: Table, method: str) -> dict[str, Any]:
+def _scores(table: Table, method: str) -> Record:
     correlations = table.correlations.get(method, {})
     seen = {"trained_on": table.trained_on[method]} if method in table.trained_on else {}
     return table.scores[method] | {f"r_{key}": value for key, value in correlations.items()} | seen
@@ -60,7 +61,7 @@ def as_csv(tables: Sequence[Table]) -> str:
     return _csv(records, (key for record in records for key in record))
 
 
-def _image_records(table: Table, method: str) -> Iterator[dict[str, Any]]:
+def _image_records(table: Table, method: str) -> Iterator[Record]:
     metrics = table.metrics[method]
     columns = {key: values.tolist() for key, values in metrics.per_image().items()}
     columns |= table.extra_per_image.get(method, {})

@@ -4,7 +4,6 @@ import time
 from collections.abc import Sequence
 from pathlib import Path
 from statistics import median
-from typing import Any
 
 import onnx
 from onnxruntime import InferenceSession, SessionOptions, quantization
@@ -16,6 +15,7 @@ from fastsod.data.listing import evenly_spaced
 from fastsod.data.photos import read_srgb
 from fastsod.metrics import SaliencyMetrics
 from fastsod.metrics.inputs import resize_bilinear
+from fastsod.support.aliases import Record
 from fastsod.support.errors import InputError, raise_problems
 from fastsod.support.host import usable_cores
 from fastsod.support.progress import progress, quiet_loggers
@@ -40,9 +40,9 @@ def samples_at(path: Path, reads_depth: bool, options: LabelOptions) -> list[Sam
     return samples
 
 
-def _feed(sample: Sample) -> dict[str, Any]:
+def _feed(sample: Sample) -> Record:
     photo = read_srgb(sample.image)
-    feed: dict[str, Any] = {"image": photo[None]}
+    feed: Record = {"image": photo[None]}
     if (depth := sample.read_depth()) is not None:
         nearness = resize_bilinear(depth.nearness, (photo.shape[0], photo.shape[1]))
         feed["depth"] = nearness[None].astype("float32")
@@ -54,7 +54,7 @@ class _Calibration(quantization.CalibrationDataReader):  # type: ignore[misc]
         chosen = evenly_spaced(samples, CALIBRATION_PHOTOS)
         self.feeds = progress(map(_feed, chosen), "Calibrating", len(chosen))
 
-    def get_next(self) -> dict[str, Any] | None:
+    def get_next(self) -> Record | None:
         return next(self.feeds, None)
 
 

@@ -33,7 +33,7 @@ _GIVING_TENSORS = {  # from a tensor, whatever their other arguments
     *("unflatten", "expand", "to", "mean", "tanh"),
 }
 
-Slot = tuple[dict[str, Any], str]  # where a module keeps a tensor
+Slot = tuple[dict[str, Tensor], str]  # where a module keeps a tensor
 
 
 class Capture(NamedTuple):
@@ -155,7 +155,7 @@ class _StandIns:
         self.made: dict[int, nn.Module] = {}
         self.settled: list[tuple[object, object]] = []  # containers, each with a copy
 
-    def _state(self, table: dict[str, Any], name: str) -> fx.Proxy:
+    def _state(self, table: dict[str, Tensor], name: str) -> fx.Proxy:
         proxy = self.tracer.create_proxy("placeholder", f"state{len(self.slots)}", (), {})
         proxy.node.meta |= {"shape": table[name].shape, "state": name}
         self.slots.append((table, name))

@@ -17,7 +17,7 @@ from torch.nn.utils import prune
 from fastsod.data import LabelOptions, decoding
 from fastsod.data.colour import to_srgb
 from fastsod.data.dataset import Reading
-from fastsod.data.decoding import UPRIGHT, Header, Size, turned
+from fastsod.data.decoding import UPRIGHT, Header, Size, Values, turned
 from fastsod.data.depth import read_map_header, read_raw_depth
 from fastsod.data.listing import ARRAY_SUFFIXES, has_suffix
 from fastsod.data.orientation import label_turn
@@ -30,9 +30,10 @@ from fastsod.inference.renderings import Prediction
 from fastsod.models import Network, load_model
 from fastsod.models.weights import BUNDLED_PATH
 from fastsod.ops.placement import Placement
+from fastsod.support.aliases import Record
 from fastsod.support.errors import FastsodError, InputError
 
-Picture = str | os.PathLike[str] | Image.Image | NDArray[Any]
+Picture = str | os.PathLike[str] | Image.Image | Values
 
 
 class Prepared(NamedTuple):
@@ -45,7 +46,7 @@ class Prepared(NamedTuple):
     photo: Photo | None  # the source itself, if a result will show it
 
 
-def _as_source(picture: Picture, name: str) -> Path | Image.Image | NDArray[Any]:
+def _as_source(picture: Picture, name: str) -> Path | Image.Image | Values:
     if isinstance(picture, str | os.PathLike):
         return Path(picture)
     if not isinstance(picture, Image.Image | np.ndarray):
@@ -55,13 +56,13 @@ def _as_source(picture: Picture, name: str) -> Path | Image.Image | NDArray[Any]
     return picture
 
 
-def _orientation(source: Path | Image.Image | NDArray[Any] | Photo) -> int:
+def _orientation(source: Path | Image.Image | Values | Photo) -> int:
     if isinstance(source, Path) and not has_suffix(source, ARRAY_SUFFIXES):
         return read_map_header(source).orientation
     return decoding.orientation_of(source) if isinstance(source, Image.Image) else UPRIGHT
 
 
-def _read_photo(source: Path | Image.Image | NDArray[Any] | Photo) -> Photo:
+def _read_photo(source: Path | Image.Image | Values | Photo) -> Photo:
     if isinstance(source, Photo):
         return source
     if not isinstance(source, np.ndarray):
@@ -140,10 +141,10 @@ class Predictor:
         """Set up what belongs to this process: the packed weights, and any CUDA graphs."""
         self.run = CudaGraph(partial(_probabilities, freeze(self.model), self.placement))
 
-    def __getstate__(self) -> dict[str, Any]:
+    def __getstate__(self) -> Record:
         return {name: item for name, item in vars(self).items() if name != "run"}
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
+    def __setstate__(self, state: Record) -> None:
         vars(self).update(state)
         self._start()
 

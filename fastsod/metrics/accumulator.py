@@ -4,7 +4,7 @@ import copy
 import threading
 from collections.abc import Callable, Iterable, Mapping
 from functools import wraps
-from typing import Any, TypeVar, cast
+from typing import TypeVar, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,6 +13,7 @@ from fastsod.metrics.inputs import pair_up, prepare
 from fastsod.metrics.scores import SCORES, Values, choose_scores
 from fastsod.native.backend import current_backend
 from fastsod.score_rows import COLUMNS, CURVES, LEVELS, SCALARS, Protocol, score_arrays
+from fastsod.support.aliases import Array, Record
 from fastsod.support.errors import InputError
 from fastsod.support.host import usable_cores
 
@@ -26,7 +27,7 @@ for _index, _name in enumerate(CURVES):
     PLACES[_name] = slice(len(SCALARS) + _index * LEVELS, len(SCALARS) + (_index + 1) * LEVELS)
 
 
-def _on_host(values: Any) -> Any:
+def _on_host(values: Array) -> Array:
     return values.numpy(force=True) if hasattr(values, "numpy") else values
 
 
@@ -74,10 +75,10 @@ class SaliencyMetrics:
     def reset(self) -> None:
         self._count = 0
         # By device, where the images were: the sum of their rows, and whether all were legal.
-        self._totals: dict[str, tuple[Any, Any]] = {}
-        self._kept: list[dict[str, Any]] = []  # by batch and column
+        self._totals: dict[str, tuple[Array, Array]] = {}
+        self._kept: list[Record] = []  # by batch and column
 
-    def update(self, pred: Any, mask: Any) -> None:
+    def update(self, pred: Array, mask: Array) -> None:
         """Add one image (H, W), a batch (B, H, W) or (B, 1, H, W), or a list of any sizes.
 
         Args:
@@ -87,9 +88,9 @@ class SaliencyMetrics:
         """
         self.add(self.score(pred, mask))
 
-    def score(self, pred: Any, mask: Any) -> list[tuple[str, Any, Any]]:
+    def score(self, pred: Array, mask: Array) -> list[tuple[str, Array, Array]]:
         """The costly half of `update`, which changes nothing, so that threads can share it."""
-        batches: list[tuple[str, list[Any]]] = []
+        batches: list[tuple[str, list[Array]]] = []
         for pair in pair_up(pred, mask):
             prepared = prepare(*pair, is_bicubic=self.protocol.matlab)
             on_host = isinstance(prepared[0], np.ndarray)
@@ -106,7 +107,7 @@ class SaliencyMetrics:
         return scored
 
     @_locked
-    def add(self, scored: list[tuple[str, Any, Any]]) -> None:
+    def add(self, scored: list[tuple[str, Array, Array]]) -> None:
         """The other half."""
         for device, rows, legalities in scored:
             if self.skip_empty:
@@ -116,7 +117,7 @@ class SaliencyMetrics:
             if self._kept_columns:  # Times 1, because a view would hold on to the whole rows.
                 self._kept.append({name: rows[:, PLACES[name]] * 1 for name in self._kept_columns})
 
-    def _rows(self, device: str, preds: Any, masks: Any) -> Any:
+    def _rows(self, device: str, preds: Array, masks: Array) -> Array:
         if device == "cpu" and current_backend() != "reference":
             threads = usable_cores() if len(preds) > 1 else 1
             return score_arrays(preds, masks, self.protocol, current_backend(), threads)
@@ -131,7 +132,7 @@ class SaliencyMetrics:
         rows = saliency_metrics(preds, masks, **self.protocol._asdict())
         return rows.numpy() if device == "cpu" else rows
 
-    def _add_total(self, device: str, rows_sum: Any, *legalities: Any) -> None:
+    def _add_total(self, device: str, rows_sum: Array, *legalities: Array) -> None:
         total, all_legal = self._totals.get(device, (0, True))
         for is_legal in legalities:
             all_legal = all_legal & is_legal
@@ -151,12 +152,12 @@ class SaliencyMetrics:
             self._kept += kept
 
     @_locked
-    def __getstate__(self) -> dict[str, Any]:
+    def __getstate__(self) -> Record:
         """On the host, so that a process without this one's GPU can take it."""
         kept = [{name: _on_host(item) for name, item in batch.items()} for batch in self._kept]
         return self.__dict__ | {"_totals": {"cpu": self._total_row()}, "_kept": kept, "_lock": None}
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
+    def __setstate__(self, state: Record) -> None:
         self.__dict__.update(state, _lock=threading.RLock())
 
     def across_processes(self) -> "SaliencyMetrics":
@@ -186,11 +187,11 @@ class SaliencyMetrics:
             raise InputError("every mask is empty, so leaving those out leaves nothing to score")
         return row
 
-    def _means(self) -> dict[str, Any]:
+    def _means(self) -> Record:
         total = self._checked_total()
         return {name: total[place] / total[PLACES["one"]] for name, place in PLACES.items()}
 
-    def _evaluate(self, columns: Mapping[str, Any]) -> dict[str, Any]:
+    def _evaluate(self, columns: Mapping[str, Array]) -> Record:
         return {
             name: score.formula(*(columns[column] for column in score.columns))
             for name, score in self.scores.items()

@@ -11,11 +11,12 @@ from fastsod.native.backend import current_backend
 from fastsod.native.extensions import cpu_extension
 from fastsod.native.structs import Size
 from fastsod.score_rows import check_pixel_count
+from fastsod.support.aliases import Array
 from fastsod.support.errors import InputError
 from fastsod.support.pixels import foreground, is_float, quantise
 
 
-def _as_batch(values: Any, name: str) -> Any:
+def _as_batch(values: Array, name: str) -> Array:
     """(B, H, W), as an array unless it is on a GPU."""
     if hasattr(values, "detach"):
         values = values.detach()
@@ -35,13 +36,13 @@ def _as_batch(values: Any, name: str) -> Any:
     raise InputError(f"{name} must have shape (H, W), (B, H, W) or (B, 1, H, W), not {shape}")
 
 
-def _as_batches(values: Any, name: str) -> list[Any]:
+def _as_batches(values: Array, name: str) -> list[Array]:
     if isinstance(values, list | tuple):
         return [batch for item in values for batch in _as_batches(item, name)]
     return [_as_batch(values, name)]
 
 
-def pair_up(pred: Any, mask: Any) -> list[tuple[Any, Any]]:
+def pair_up(pred: Array, mask: Array) -> list[tuple[Array, Array]]:
     """Each map (H, W) with its mask. A batch on a GPU stays one pair."""
     preds, masks = _as_batches(pred, "pred"), _as_batches(mask, "mask")
     count, mask_count = sum(map(len, preds)), sum(map(len, masks))
@@ -52,7 +53,7 @@ def pair_up(pred: Any, mask: Any) -> list[tuple[Any, Any]]:
     return list(zip(chain(*preds), chain(*masks), strict=True))
 
 
-def resize_bilinear(values: Any, size: tuple[int, int]) -> Any:
+def resize_bilinear(values: Array, size: tuple[int, int]) -> Array:
     """float64, without antialiasing, as the field's tools resize. Pillow would antialias.
 
     Weights are whole numbers until one last division, so that 8-bit halves stay exactly halves.
@@ -72,7 +73,7 @@ def resize_bilinear(values: Any, size: tuple[int, int]) -> Any:
     return values / library.full((1,), 4 * size[0] * size[1], dtype=library.float64, **place)
 
 
-def _resized(pred: Any, size: tuple[int, int], is_bicubic: bool) -> Any:
+def _resized(pred: Array, size: tuple[int, int], is_bicubic: bool) -> Array:
     if not isinstance(pred, np.ndarray):
         if not is_bicubic:
             return resize_bilinear(pred, size).round().byte()
@@ -92,7 +93,7 @@ def _resized(pred: Any, size: tuple[int, int], is_bicubic: bool) -> Any:
     return target
 
 
-def prepare(pred: Any, mask: Any, is_bicubic: bool = False) -> tuple[Any, Any, Any]:
+def prepare(pred: Array, mask: Array, is_bicubic: bool = False) -> tuple[Array, Array, Array]:
     """uint8 maps and boolean masks of one size and place, and whether their values were legal."""
     check_pixel_count(mask.shape[-2:])
     if 0 in pred.shape:

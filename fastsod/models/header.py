@@ -4,13 +4,14 @@ import json
 import reprlib
 from collections.abc import Callable
 from dataclasses import MISSING, asdict, fields
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from fastsod.models.encoders import LEVELS
 from fastsod.models.network import ModelConfig
 from fastsod.models.presets import LARGEST_IMAGE_SIZE, SMALLEST_IMAGE_SIZE
 from fastsod.models.provenance import Provenance
 from fastsod.models.registry import FAMILIES
+from fastsod.support.aliases import Record
 from fastsod.support.errors import InputError
 
 FORMAT_VERSION = 2  # Format 1 lacks only settings that have defaults.
@@ -56,7 +57,7 @@ class Header(NamedTuple):
     config: ModelConfig
     untrained: frozenset[str]  # the outputs that never had labels to learn from
     provenance: Provenance
-    training: dict[str, Any] | None  # the trainer's own facts
+    training: Record | None  # the trainer's own facts
 
     def as_text(self) -> str:
         return json.dumps(
@@ -80,7 +81,7 @@ def _config(settings: object) -> ModelConfig:
     every_name = {item.name for other in FAMILIES.values() for item in fields(other.config_class)}
     if unknown := settings.keys() - every_name:
         raise ValueError(f"it has an unknown setting {reprlib.repr(min(unknown))}")
-    own: dict[str, Any] = {}
+    own: Record = {}
     for item in fields(family.config_class):
         if item.name in settings or item.default is MISSING:
             holds, rule = _RULES_BY_NAME.get(item.name) or _RULES_BY_TYPE[item.type]

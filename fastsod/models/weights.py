@@ -15,6 +15,7 @@ from torch.overrides import TorchFunctionMode
 from fastsod.models.header import Header, parse_header
 from fastsod.models.network import ModelConfig, Network
 from fastsod.models.presets import build_model
+from fastsod.support.aliases import Record
 from fastsod.support.errors import InputError, name_some
 from fastsod.support.files import write_atomically
 
@@ -93,7 +94,7 @@ def read_config(path: str | Path) -> ModelConfig:
         return header.config
 
 
-def read_training(path: Path) -> tuple[dict[str, Any], dict[str, Tensor]]:
+def read_training(path: Path) -> tuple[Record, dict[str, Tensor]]:
     """What the trainer gave `save_model` beside the network."""
     with _opened(path) as (header, file):
         if header.training is None:

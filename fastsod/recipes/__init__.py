@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from fastsod.support.aliases import Record
 from fastsod.support.errors import InputError
 
 SHIPPED = {path.stem: path for path in sorted(Path(__file__).parent.glob("*.toml"))}
@@ -27,7 +28,7 @@ def find_recipe(name: str | Path, folder: Path = Path()) -> Path:
     return folder / name
 
 
-def parse_file(path: Path) -> dict[str, Any]:
+def parse_file(path: Path) -> Record:
     """A TOML recipe, or a run's config.json, as it stands."""
     if path.stat().st_size > LARGEST_FILE:
         raise InputError(f"{path} is too large to be a recipe")
@@ -47,7 +48,7 @@ def parse_file(path: Path) -> dict[str, Any]:
     return content
 
 
-def _expanded(table: Any, path: Path, readers: Sequence[Path]) -> dict[str, Any]:
+def _expanded(table: Any, path: Path, readers: Sequence[Path]) -> Record:
     if not isinstance(table, dict):
         raise InputError(f"each of the stages in {path} must be a table: [[stages]]")
     settings = {key: value for key, value in table.items() if key not in RECORD_KEYS}
@@ -61,7 +62,7 @@ def _expanded(table: Any, path: Path, readers: Sequence[Path]) -> dict[str, Any]
     return read_recipe(base, (*readers, path.resolve())) | settings
 
 
-def read_recipe(name: str | Path, readers: Sequence[Path] = ()) -> dict[str, Any]:
+def read_recipe(name: str | Path, readers: Sequence[Path] = ()) -> Record:
     """A recipe's settings, over those of the recipe that its `base` names."""
     path = find_recipe(name)
     if path.resolve() in readers:

@@ -3,9 +3,9 @@
 Nothing here branches on a tensor's value, so a GPU is never waited for.
 """
 
-from typing import Any
-
 import numpy as np
+
+from fastsod.support.aliases import Array
 
 MASK_THRESHOLD = 128
 LARGEST_CLASS = 20  # VOC's. PASCAL-S's faintest level, one viewer in twelve, is just above.
@@ -13,11 +13,11 @@ VOID = 255  # in a mask of class numbers, where the annotator did not decide
 STRAY_SHARE = 0.05  # of a mask's white pixels: fewer low levels than this are noise, not classes
 
 
-def is_float(values: Any) -> bool:
+def is_float(values: Array) -> bool:
     return "float" in str(values.dtype)
 
 
-def foreground(mask: Any) -> Any:
+def foreground(mask: Array) -> Array:
     """A mask as booleans: floats above 0.5; integers above 128, or class numbers from 1 to 20.
 
     Integers are class numbers if they have no other level but 0 and void. A tensor may be a batch.
@@ -35,7 +35,7 @@ def foreground(mask: Any) -> Any:
     return (numbered & has_classes) | (bright & ~has_classes)
 
 
-def quantise(saliency: Any) -> Any:
+def quantise(saliency: Array) -> Array:
     """Floats in [0, 1] as the 8-bit levels that a saved map would hold."""
     if not isinstance(saliency, np.ndarray):
         return (saliency * 255).round().byte()

@@ -8,8 +8,10 @@ from typing import Any, TypeVar
 
 from tqdm import tqdm
 
+from fastsod.support.aliases import Record
+
 Item = TypeVar("Item")
-_options: dict[str, Any] = {}
+_options: Record = {}
 
 
 def hide_bars() -> None:

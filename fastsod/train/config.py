@@ -9,6 +9,7 @@ from types import NoneType, UnionType
 from typing import Any, Literal, get_args, get_origin, get_type_hints
 
 from fastsod.recipes import read_recipe
+from fastsod.support.aliases import Record
 from fastsod.support.errors import InputError
 
 DEMO = "demo"
@@ -64,7 +65,7 @@ def _as_type(name: str, value: Any, kind: Any) -> Any:
     return kind(value)
 
 
-def checked(settings: Mapping[str, Any]) -> dict[str, Any]:
+def checked(settings: Mapping[str, Any]) -> Record:
     """`settings` in the types of `TrainConfig`. An unknown name or a bad value is an error."""
     kinds = get_type_hints(TrainConfig)
     for name in settings:

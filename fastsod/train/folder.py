@@ -12,6 +12,7 @@ from typing import Any
 import fastsod
 from fastsod.models.weights import WEIGHTS_NAME
 from fastsod.recipes import CONFIG_FORMAT, parse_file, read_recipe
+from fastsod.support.aliases import Record
 from fastsod.support.errors import InputError
 from fastsod.support.files import PARTIAL_PATTERN, json_text, write_atomically
 from fastsod.train.config import DEMO
@@ -56,7 +57,7 @@ class RunFolder:
             settings = {**settings, "init": self.home.parent / Path(init).name}
         write_atomically(self.config, json_text({**settings, "out": self.home, **record}).encode())
 
-    def read_settings(self) -> dict[str, Any]:
+    def read_settings(self) -> Record:
         """The run's settings, with paths that hold from wherever it is resumed."""
         settings = read_recipe(self.config)
         start = Path(parse_file(self.config).get("working_folder", Path.cwd()))

@@ -10,6 +10,7 @@ from typing import Any
 
 from fastsod.models.weights import read_config
 from fastsod.recipes import read_recipe
+from fastsod.support.aliases import Record
 from fastsod.support.errors import InputError, StoppedError
 from fastsod.support.files import write_atomically
 from fastsod.support.progress import hide_bars
@@ -22,7 +23,7 @@ from fastsod.train.run import choose_architecture, finish_run, has_steps_left, p
 from fastsod.train.sources import open_sources
 from fastsod.train.updates import plan_orders
 
-Settings = dict[str, Any]
+Settings = Record
 Report = Callable[[str], None]
 
 # What a resumed run may be given anew. The data are checked by their fingerprint instead.

@@ -5,7 +5,6 @@ Zhang et al., 2021, "Deep RGB-D Saliency Detection Without Depth".
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any
 
 from torch import Tensor, nn
 from torch.nn import functional as F
@@ -16,6 +15,7 @@ from fastsod.models.registry import register_family
 from fastsod.models.vgg import DilatedVGG16
 from fastsod.nn import NonLocalBlock
 from fastsod.nn.layers import Standardise, conv, conv_relu, join, resize
+from fastsod.support.aliases import Record
 
 DILATIONS_AT_STRIDE_8 = (3, 6, 12)
 OWN_ENCODERS = {"vgg16": DilatedVGG16}  # by the name of the timm model that they start from
@@ -45,7 +45,7 @@ _SIZES = {
     "dmsf": DMSFConfig("dmsf", "vgg16.tv_in1k", image_size=224),
 }
 # Rows (d) to (a) of Zhang et al.'s Table II, by the ending of a model's name.
-_ABLATIONS: dict[str, dict[str, Any]] = {
+_ABLATIONS: dict[str, Record] = {
     "": {},
     "-no-nonlocal": {"non_local": False},
     "-depth": {"non_local": False, "dense_context": False},
