@@ -25,8 +25,8 @@ from benchmarks.memory import peak_bytes, return_freed_memory
 from benchmarks.table import FLOOR_MARGIN
 from benchmarks.twins import random_inputs, twins
 from fastsod.graph import freeze
+from fastsod.native.conv_schemes import multiply_adds
 from fastsod.native.extensions import keep_freed_memory
-from fastsod.ops.layers.conv_schemes import multiply_adds
 from fastsod.ops.placement import DTYPES, Placement
 
 PRECISIONS = ["fp32", "bf16"] if HAS_FAST_BF16 else ["fp32"]

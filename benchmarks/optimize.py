@@ -6,52 +6,18 @@ python -m benchmarks.optimize [--models NAME...]
 import argparse
 import copy
 import time
-from itertools import pairwise
 
 import timm
 import torch
-from torch import nn
-from torch.nn import functional as F
 
 import fastsod
 from benchmarks.networks import PRECISIONS, check_training, milliseconds, training_step
+from benchmarks.user_networks import UNet
 from fastsod.native.extensions import keep_freed_memory
 
 BATCH, SIDE = 8, 224
 TARGETS = {"unet": 1.5, "mobilenetv3_large_100": 1.5, "efficientnet_b0": 1.5, "resnet50": 1.2}
 OTHERS = ["resnet18", "mobilenetv2_100", "regnety_004", "densenet121", "convnext_atto", "pvt_v2_b0"]
-
-
-def double_conv(inputs, outputs):
-    return nn.Sequential(
-        *(
-            nn.Conv2d(inputs, outputs, 3, padding=1, bias=False),
-            nn.BatchNorm2d(outputs),
-            nn.ReLU(True),
-        ),
-        *(
-            nn.Conv2d(outputs, outputs, 3, padding=1, bias=False),
-            nn.BatchNorm2d(outputs),
-            nn.ReLU(True),
-        ),
-    )
-
-
-class UNet(nn.Module):
-    def __init__(self, widths=(32, 64, 128, 256)):
-        super().__init__()
-        self.down = nn.ModuleList(map(double_conv, (3, *widths), widths))
-        pairs = reversed(list(pairwise(widths)))
-        self.up = nn.ModuleList(double_conv(fine + coarse, fine) for fine, coarse in pairs)
-        self.head = nn.Conv2d(widths[0], 1, 1)
-
-    def forward(self, x):
-        skips = []
-        for block in self.down:
-            skips.append(x := block(F.max_pool2d(x, 2) if skips else x))
-        for block, skip in zip(self.up, skips[-2::-1], strict=True):
-            x = block(torch.cat([skip, F.interpolate(x, scale_factor=2, mode="bilinear")], 1))
-        return self.head(x)
 
 
 def seconds_to_optimize(model):

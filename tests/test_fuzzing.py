@@ -15,8 +15,8 @@ from fastsod.data.splits import select
 from fastsod.models import load_model
 from fastsod.models.header import parse_header
 from fastsod.models.presets import PRESETS
-from fastsod.models.weights import BUNDLED_PATH
 from fastsod.recipes import RECORD_KEYS, parse_assignment, read_recipe
+from fastsod.support.weight_paths import BUNDLED_PATH
 from fastsod.train.config import TrainConfig, checked
 from fastsod.train.start import checked_recipe
 

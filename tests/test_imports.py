@@ -12,6 +12,7 @@ ORDER = [
     "data",
     "ops",
     "metrics",
+    "runtime",
     "nn",
     "graph",
     "models",

@@ -1,5 +1,6 @@
-// Exposes kernels to Python, which has checked their arguments. A pointer comes as a tensor, an
-// address or None, and a struct as any object with its fields (fastsod/native/structs.py).
+// Exposes kernels to Python, which has checked their arguments. A pointer comes as a tensor, a
+// dense array, an address or None, and a struct as any object with its fields
+// (fastsod/native/structs.py).
 #pragma once
 
 #include <pybind11/pybind11.h>
@@ -33,6 +34,13 @@ struct Argument<T*> {
   static T* from(py::handle value) {
     if (value.is_none()) return nullptr;
     if (PyLong_Check(value.ptr())) return reinterpret_cast<T*>(value.cast<uintptr_t>());
+    if (PyObject_CheckBuffer(value.ptr())) {
+      Py_buffer view;
+      if (PyObject_GetBuffer(value.ptr(), &view, PyBUF_C_CONTIGUOUS)) throw py::error_already_set();
+      void* data = view.buf;
+      PyBuffer_Release(&view);
+      return static_cast<T*>(data);
+    }
     return from(FASTSOD_ATTRIBUTE(value, "data_ptr")());
   }
 };

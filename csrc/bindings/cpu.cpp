@@ -4,6 +4,8 @@
 
 #include "bindings/arguments.h"
 #include "cpu/kernels.h"
+#include "cpu/runtime/calls.h"
+#include "cpu/simd/vectors.h"
 
 #ifdef __GLIBC__
 #include <malloc.h>
@@ -25,7 +27,7 @@ FASTSOD_STRUCT(WgiWeights, F(conv_weight), F(conv_bias), F(gate_weight), F(gate_
                F(mix_weight), F(mix_bias));
 FASTSOD_STRUCT(Activation, F(kind), F(slope));
 FASTSOD_STRUCT(ConvSizes, F(batch), F(height), F(width), F(inputs), F(outputs), F(side), F(stride),
-               F(dilation), F(tile), F(is_bfloat));
+               F(dilation), F(tile), F(is_bfloat), F(writes_floats));
 FASTSOD_STRUCT(Part, F(map), F(channels));
 FASTSOD_STRUCT(PixelSizes, F(pixels), F(channels), F(is_bfloat));
 FASTSOD_STRUCT(WindowSizes, F(batch), F(channels), F(is_bfloat), F(source), F(target), F(side),
@@ -33,6 +35,10 @@ FASTSOD_STRUCT(WindowSizes, F(batch), F(channels), F(is_bfloat), F(source), F(ta
 FASTSOD_STRUCT(LstmState, F(hidden), F(cell), F(output_gate));
 FASTSOD_STRUCT(ResampleSizes, F(batch), F(channels), F(is_bfloat), F(source), F(target));
 FASTSOD_STRUCT(Taps, F(starts), F(sources), F(weights));
+FASTSOD_STRUCT(Layer, F(weight), F(bias), F(activation));
+FASTSOD_STRUCT(BottleneckSizes, F(window), F(inputs), F(outputs));
+FASTSOD_STRUCT(Strided, F(data), F(is_bfloat), F(strides));
+FASTSOD_STRUCT(Picture, F(data), F(is_bytes), F(size));
 #undef F
 
 namespace {
@@ -64,6 +70,36 @@ void keep_freed_memory() {
 #endif
 }
 
+// A kernel for callers that may not have torch, and so should not start OpenMP's threads.
+template <auto kKernel>
+struct OnTeam;
+template <class... Parameters, void (*kKernel)(Parameters...)>
+struct OnTeam<kKernel> {
+  static void call(Parameters... arguments) {
+    const TeamScope scope(true);
+    kKernel(arguments...);
+  }
+};
+
+// Adds to `Calls` a method that records a call of the kernel. It takes all but the thread count.
+template <class... Parameters, size_t... kIndex>
+void record(py::class_<Calls>& type, const char* name, void (*kernel)(Parameters...),
+            std::index_sequence<kIndex...>) {
+  using All = std::tuple<std::decay_t<Parameters>...>;
+  type.def(name, [kernel](Calls& calls, const py::args& values) {
+    if (values.size() != sizeof...(kIndex)) throw py::type_error("wrong number of arguments");
+    const std::tuple arguments{
+        Argument<std::tuple_element_t<kIndex, All>>::from(values[kIndex])...};
+    calls.add(
+        [kernel, arguments](int threads) { kernel(std::get<kIndex>(arguments)..., threads); });
+  });
+}
+
+template <class... Parameters>
+void record(py::class_<Calls>& type, const char* name, void (*kernel)(Parameters...)) {
+  record(type, name, kernel, std::make_index_sequence<sizeof...(Parameters) - 1>());
+}
+
 }  // namespace
 
 PYBIND11_MODULE(FASTSOD_MODULE, module) {
@@ -93,6 +129,24 @@ PYBIND11_MODULE(FASTSOD_MODULE, module) {
   expose(module, "depthwise_backward", depthwise_backward);
   expose(module, "lstm_gates", lstm_gates);
   expose(module, "lstm_gates_backward", lstm_gates_backward);
+
+  expose(module, "pack_filter_on_team", OnTeam<pack_filter>::call);
+  expose(module, "shrink", OnTeam<shrink>::call);
+  expose(module, "enlarge", OnTeam<enlarge>::call);
+  expose(module, "apply_colour_rules", OnTeam<apply_colour_rules>::call);
+
+  module.attr("MULTIPLIES_BFLOAT") = kMultipliesBfloat;
+  const py::call_guard<py::gil_scoped_release> unlocked;
+  py::class_<Calls> calls(module, "Calls", py::module_local());
+  calls.def(py::init()).def("time", &Calls::time, unlocked);
+  module.def("run_calls", run_calls, unlocked);
+#define FASTSOD_RECORD(kernel) record(calls, #kernel, kernel)
+  FASTSOD_RECORD(convolve), FASTSOD_RECORD(depthwise);
+  FASTSOD_RECORD(bottleneck), FASTSOD_RECORD(batch_norm_act), FASTSOD_RECORD(max_pool);
+  FASTSOD_RECORD(resample), FASTSOD_RECORD(lstm_gates), FASTSOD_RECORD(elementwise);
+  FASTSOD_RECORD(layer_norm), FASTSOD_RECORD(softmax), FASTSOD_RECORD(mean_over_pixels);
+  FASTSOD_RECORD(attention_forward), FASTSOD_RECORD(wgi_forward);
+  FASTSOD_RECORD(shrink), FASTSOD_RECORD(enlarge);
 }
 
 }  // namespace fastsod

@@ -1,6 +1,7 @@
 // The CPU kernels. Arrays are dense, and every element of a result is written.
 #pragma once
 
+#include <array>
 #include <vector>
 
 #include "common/metrics.h"
@@ -71,19 +72,33 @@ void resize_levels(const uint8_t* source, Size from, uint8_t* target, Size to);
 
 // The layers below take channels-last maps, of bf16 or of floats, with at least one value.
 
-// In the order of ACTIVATIONS in fastsod/ops/layers/activation.py.
-enum ActivationKind : int64_t { kLeaky, kRelu6, kHardSwish, kSilu };
+// As in fastsod/native/activations.py. The first three are piecewise, and the first four have
+// gradients.
+enum ActivationKind : int64_t {
+  kLeaky,
+  kRelu6,
+  kHardSwish,
+  kSilu,
+  kGelu,
+  kSigmoid,
+  kHardSigmoid,
+  kTanh
+};
 
 struct Activation {
   int64_t kind;
   float slope;  // of kLeaky, below zero: 1 for none, and 0 for ReLU
 };
+constexpr Activation kNoActivation{kLeaky, 1};
 
 // A convolution padded by half its reach, so that only `stride` changes the map's size. `height`
 // and `width` are the input's. `tile` is the side of the outputs computed together: 1 for the
 // direct way, and else, at stride 1, Winograd's F(2, 3), F(2, 5) or, for floats, F(4, 3).
 struct ConvSizes {
   int64_t batch, height, width, inputs, outputs, side, stride, dilation, tile, is_bfloat;
+  // Whether the result and the residual are floats all the same. That takes a 1x1 at stride 1 whose
+  // parts have even channels, on a build that multiplies bf16.
+  int64_t writes_floats;
 };
 
 int64_t packed_filter_words(ConvSizes sizes);
@@ -95,7 +110,7 @@ struct Part {
   int64_t channels;
 };
 // The input is its `parts` concatenated. `bias` and `residual` may be null, and are added before
-// the activation, which is not SiLU.
+// the activation, which is piecewise unless this is such a 1x1.
 void convolve(const std::vector<Part>& parts, const float* packed, const float* bias,
               const void* residual, Activation activation, void* out, ConvSizes sizes, int threads);
 void filter_gradient(const void* input, const void* grad_out, float* grad_weight, float* grad_bias,
@@ -125,7 +140,7 @@ struct WindowSizes {
   int64_t side, stride, padding;
 };
 
-// `argmax`, shaped like `out`, say where each maximum was.
+// `argmax`, shaped like `out`, says where each maximum was. It may be null.
 void max_pool(const void* map, void* out, uint8_t* argmax, WindowSizes sizes, int threads);
 void max_pool_backward(const void* grad_out, const uint8_t* argmax, void* grad_map,
                        WindowSizes sizes, int threads);
@@ -158,5 +173,56 @@ struct Taps {
 };
 
 void resample(const void* map, Taps down, Taps across, void* out, ResampleSizes sizes, int threads);
+
+// The kernels below serve only Plans, and have no gradients.
+
+struct Layer {
+  const float *weight, *bias;
+  Activation activation;
+};
+
+// `window` is the depthwise layer's, for one image. In bf16, all the widths are even.
+struct BottleneckSizes {
+  WindowSizes window;
+  int64_t inputs, outputs;
+};
+
+// Three convolutions, of which the first or the last may have a null weight. Those two are packed.
+void bottleneck(const void* map, Layer expand, Layer depthwise, Layer project, const void* residual,
+                void* out, BottleneckSizes sizes, int threads);
+
+struct Strided {
+  void* data;
+  int64_t is_bfloat;
+  std::array<int64_t, 4> strides;
+};
+
+// out = activation(a * b + c), where b and c may be null. The last stride of `out` is 1.
+void elementwise(Strided a, Strided b, Strided c, Activation activation, Strided out,
+                 std::array<int64_t, 4> shape, int threads);
+
+void layer_norm(const void* map, const float* weight, const float* bias, float epsilon,
+                FeatureMap out, PixelSizes sizes, int threads);
+void softmax(const void* map, FeatureMap out, PixelSizes sizes, int threads);
+void mean_over_pixels(const void* map, void* out, PixelSizes sizes, int threads);
+
+// (height, width, channels), of bytes or of floats.
+struct Picture {
+  void* data;
+  int64_t is_bytes;
+  Size size;
+};
+
+// Pillow's two filters, which widen as a picture shrinks, and plain bilinear interpolation.
+enum Resampling : int64_t { kTriangle, kArea, kInterpolated };
+
+// Resizes up to four channels. Bytes are rounded once; if they become floats, 255 becomes 1.
+void shrink(Picture source, Picture target, int64_t channels, int64_t resampling, int threads);
+// Bilinear interpolation of one channel.
+void enlarge(const float* map, Size from, float* out, Size to, int threads);
+// `rules` is (4, height, width): a slope for each colour of the RGB photo, and an offset. They are
+// interpolated to its size, and give each pixel a level.
+void apply_colour_rules(const float* rules, Size from, const uint8_t* photo, uint8_t* out, Size to,
+                        int threads);
 
 }  // namespace fastsod

@@ -14,7 +14,6 @@ from fastsod.cli.common import (
     precision_option,
 )
 from fastsod.support.aliases import Record
-from fastsod.support.host import fit_torch_to_quota
 
 if TYPE_CHECKING:
     from fastsod.evaluation import Outputs, Selection
@@ -87,8 +86,6 @@ def _selection_and_outputs(role: str, options: Record) -> tuple["Selection", "Ou
 
     selection, outputs = _taken(Selection, options), _taken(Outputs, options)
     outputs.check_spares(selection.input_files(role))
-    if selection.weights:
-        fit_torch_to_quota()
     return selection, outputs
 
 

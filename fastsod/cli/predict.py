@@ -1,6 +1,7 @@
 """`fastsod predict`."""
 
 from pathlib import Path
+from typing import Any
 
 import click
 
@@ -13,7 +14,6 @@ from fastsod.cli.common import (
     split_option,
     weights_option,
 )
-from fastsod.support.host import fit_torch_to_quota
 
 
 @click.command(cls=Command)
@@ -36,6 +36,9 @@ from fastsod.support.host import fit_torch_to_quota
 @split_option
 @device_option
 @precision_option
+@click.option(
+    "--threads", type=click.IntRange(1), metavar="N", help="On a CPU. Default: every usable core."
+)
 def predict(
     inputs: tuple[Path, ...],
     out: Path,
@@ -44,7 +47,8 @@ def predict(
     split: str,
     kinds: tuple[str, ...],
     overwrite: bool,
-    **options: str,
+    threads: int | None,
+    **options: Any,
 ) -> None:
     """Write a saliency map for each image or video, or each in a folder or a dataset."""
     from fastsod.inference import Predictor
@@ -52,8 +56,7 @@ def predict(
     from fastsod.native.extensions import keep_freed_memory
 
     keep_freed_memory()
-    fit_torch_to_quota()
-    predictor = Predictor(weights, **options)
+    predictor = Predictor(weights, threads=threads, **options)
     predict_files(
         predictor,
         inputs,

@@ -1,6 +1,6 @@
 """Files to arrays, dataset discovery and inspection, batches and demo scenes.
 
-Only `augment`, `batches`, `shrinking` and `store` import torch.
+Only `augment`, `batches` and `store` import torch.
 """
 
 from dataclasses import dataclass

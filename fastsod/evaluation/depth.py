@@ -144,7 +144,7 @@ def _saliency_methods(
         name: maps.predictor
         for name, maps in job.methods.items()
         if isinstance(maps, _NetworkDepth)
-        and "saliency" not in maps.predictor.model.untrained_outputs
+        and "saliency" not in maps.predictor.facts.untrained_outputs
     }
     if folders and "mask" not in job.layout.folders:
         raise InputError(f"--saliency needs --gt to be a dataset with masks: {job.title}")

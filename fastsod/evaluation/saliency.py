@@ -28,7 +28,7 @@ def maps_of_samples(predictor: "Predictor", samples: Sequence[Sample]) -> Maps:
 
 def network_maps(predictor: "Predictor", job: EvalJob, masks: Sequence[Path]) -> Maps:
     predictor.check_trained("saliency")
-    layout, reads_depth, problems = job.layout, predictor.model.reads_depth, list[str]()
+    layout, reads_depth, problems = job.layout, predictor.facts.reads_depth, list[str]()
     if reads_depth and "depth" not in layout.folders:
         raise InputError(f"these weights need depth maps, but {layout.name} has none")
     dataset = open_dataset(layout, job.options, problems, reads_depth)

@@ -163,7 +163,7 @@ class Selection:
                         f"--weights needs --gt to be a dataset with photos: {truth.title}"
                     )
                 job.methods[method] = network_maps(predictor, job, job.truths)
-                provenance = predictor.model.provenance
+                provenance = predictor.facts.provenance
                 if provenance.photo_hashes and (count := provenance.count_seen(job.photo_hashes)):
                     job.trained_on[method] = count
             if absent := [method for method in every_method if method not in job.methods]:

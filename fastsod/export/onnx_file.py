@@ -51,9 +51,7 @@ class Deployed(nn.Module):
         _, height, width, _ = image.shape
         square = (self.model.config.image_size, self.model.resampling)
         down, across = _resizing_matrix(height, *square), _resizing_matrix(width, *square).T
-        # Pillow rounds after each axis.
-        narrow = (image.float().permute(0, 3, 1, 2) @ across + 0.5).floor()
-        inputs = [(down @ narrow + 0.5).floor() / 255]
+        inputs = [(down @ (image.float().permute(0, 3, 1, 2) @ across)).round() / 255]
         if depth is not None:
             inputs.append(down @ (depth[:, None] @ across))
         saliency = self.model(*inputs).saliency[0].sigmoid()

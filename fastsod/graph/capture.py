@@ -11,7 +11,8 @@ import operator
 import random
 import sys
 import weakref
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -141,7 +142,7 @@ class _RealTensorWatch(TorchFunctionMode):
 
 def _is_checkpointing() -> bool:
     frame = sys._getframe()
-    while frame.f_back and frame.f_code is not capture.__code__:
+    while frame.f_back and frame.f_code is not _trace.__code__:
         if frame.f_globals.get("__name__") == "torch.utils.checkpoint":
             return True
         frame = frame.f_back
@@ -241,13 +242,22 @@ def _trace(stand_ins: _StandIns, module: nn.Module, call: Outline, tensor_count:
     return outline
 
 
-def _random_states() -> tuple[Any, Any]:
-    return random.getstate(), np.random.get_state()
+@contextmanager
+def drawing_nothing() -> Iterator[None]:
+    """A draw from Python's or NumPy's generator is undone, and raises `UntraceableError`."""
+    python_state, numpy_state = random.getstate(), np.random.get_state()
+    yield
+    numpy_after = np.random.get_state()
+    if random.getstate() != python_state or not all(map(np.array_equal, numpy_after, numpy_state)):  # type: ignore[arg-type]
+        random.setstate(python_state)
+        np.random.set_state(numpy_state)
+        raise UntraceableError("it draws from Python's or NumPy's generator")
 
 
+@drawing_nothing()
 def capture(module: nn.Module, call: Outline, tensor_count: int) -> Capture:
     """The graph for calls whose (args, kwargs) have this outline. Raises `UntraceableError`."""
-    stand_ins, (python_state, numpy_state) = _StandIns(tracer := _Tracer()), _random_states()
+    stand_ins = _StandIns(tracer := _Tracer())
     try:
         with torch.random.fork_rng(devices=[]):
             outline = _trace(stand_ins, module, call, tensor_count)
@@ -260,11 +270,6 @@ def capture(module: nn.Module, call: Outline, tensor_count: int) -> Capture:
             else cause or repr(error)
         )
     stand_ins.release()
-    python_after, numpy_after = _random_states()
-    if python_after != python_state or not all(map(np.array_equal, numpy_after, numpy_state)):
-        random.setstate(python_state)
-        np.random.set_state(numpy_state)
-        raise UntraceableError("it draws from Python's or NumPy's generator")
     if tracer.doubt or tracer.has_live_proxies():
         raise UntraceableError(tracer.doubt or "it keeps a tensor outside its result")
     return Capture(tracer.graph, stand_ins.slots, outline)

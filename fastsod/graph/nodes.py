@@ -122,7 +122,9 @@ def is_plain_pointwise(node: object) -> bool:
 
 
 def channels_of(node: fx.Node) -> int | None:
-    """How many a map has, where the weights of the layer that made it tell."""
+    """How many a map has, where its recorded shape or the layer that made it tells."""
+    if len(shape := node.meta.get("shape", ())) == 4:
+        return int(shape[1])
     if calls(node, conv2d, batch_norm_act):
         return next(iter(weight_shape(node)), None)
     if calls(node, max_pool2d, interpolate):

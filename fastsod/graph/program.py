@@ -60,7 +60,8 @@ class Snapshot:
 
 
 @contextmanager
-def _exactly() -> Iterator[None]:
+def exactly() -> Iterator[None]:
+    """Without gradients or autocast."""
     with (
         torch.no_grad(),
         torch.autocast("cpu", enabled=False),
@@ -81,7 +82,7 @@ def _fold_constants(graph: fx.Graph, slots: list[Slot]) -> list[Slot]:
         is_random = any(word in name_of(node) for word in _RANDOM)
         if node.op.startswith("call") and is_constant and not is_random and node not in changed:
             arguments, options = fx.map_arg((node.args, node.kwargs), known.__getitem__)
-            with _exactly():
+            with exactly():
                 known[node] = getattr(interpreter, node.op)(node.target, arguments, options)
     needed = [node for node in known if any(user not in known for user in node.users)]
     constants = {f"constant{index}": known[node] for index, node in enumerate(needed)}

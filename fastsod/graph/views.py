@@ -34,6 +34,7 @@ class Reporter(Protocol):
 
 
 reporter: ContextVar[Reporter | None] = ContextVar("reporter", default=None)
+runs_as_written = ContextVar("runs_as_written", default=False)  # while a call is being recorded
 
 
 def _has_global_hooks() -> bool:
@@ -116,7 +117,7 @@ def _view_class(base: type[nn.Module]) -> type[nn.Module]:
 
         @wraps(base.forward)
         def forward(self, *arguments: object, **options: object) -> Nest:
-            if torch.compiler.is_compiling():
+            if torch.compiler.is_compiling() or runs_as_written.get():
                 return super().forward(*arguments, **options)
             module, listener, tensors = self._programs.module, reporter.get(), list[Tensor]()
             try:

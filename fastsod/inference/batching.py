@@ -1,30 +1,26 @@
-"""Feeding a predictor many pictures: decoded in threads, and run in batches."""
+"""Feeding a predictor many pictures.
+
+Each worker takes a picture all the way, from decoding to its result, so that no core waits for
+another. Only when there are fewer pictures than threads do several share one.
+"""
 
 import itertools
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from typing import TypeVar
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
 
 from fastsod.data.dataset import Sample
-from fastsod.inference.predictor import Predictor, Prepared
+from fastsod.inference.engine import Prepared
+from fastsod.inference.predictor import Predictor
 from fastsod.inference.renderings import Prediction
 from fastsod.support.threads import map_in_threads
 
-Tag = TypeVar("Tag")
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
-BATCH_SIZE = 8
-MOST_LIGHT_PARAMETERS = 15_000_000
-
-
-def batch_size(predictor: Predictor) -> int:
-    """A CPU is best served by maps that stay in its cache, once they outweigh Python's share."""
-    is_large = predictor.parameter_count > MOST_LIGHT_PARAMETERS
-    return 1 if is_large and predictor.placement.device.type == "cpu" else BATCH_SIZE
+PIXELS_IN_FLIGHT = 120_000_000
 
 
 def _batches(items: Iterable[Item], size: int) -> Iterator[list[Item]]:
@@ -33,42 +29,46 @@ def _batches(items: Iterable[Item], size: int) -> Iterator[list[Item]]:
         yield batch
 
 
-def suits_a_batch_a_core(predictor: Predictor, count: int) -> bool:
-    """Sharing a light network's short layers, cores would keep waiting for one that is decoding."""
-    is_light = predictor.placement.device.type == "cpu" and batch_size(predictor) > 1
-    return is_light and count >= BATCH_SIZE * torch.get_num_threads()
-
-
-def a_batch_a_core(
-    work: Callable[[Sequence[Item]], list[Result]], items: Iterable[Item]
-) -> Iterator[Result]:
-    """Results in order, from whole batches that each stay in one thread."""
-    threads = torch.get_num_threads()
-    torch.set_num_threads(1)  # New threads inherit it.
-    try:
-        for results in map_in_threads(work, _batches(items, BATCH_SIZE), threads, threads):
-            yield from results
-    finally:
-        torch.set_num_threads(threads)
-
-
-def predict_in_batches(
+def predict_each(
     predictor: Predictor,
-    prepared: Iterable[tuple[Tag, Prepared]],
+    items: Iterable[Item],
+    prepare: Callable[[Item], Prepared | None],
+    finish: Callable[[Item, Prediction], Result],
+    *,
+    count: int,
+    most_pixels: int = 1,
     outputs: Collection[str] = ("saliency",),
-    most: int = BATCH_SIZE,
-) -> Iterator[tuple[Tag, Prediction]]:
-    """Each input's prediction, with whatever came with it."""
-    for batch in _batches(prepared, min(most, batch_size(predictor))):
-        tags, inputs = zip(*batch, strict=True)
-        yield from zip(tags, predictor.predict(inputs, outputs), strict=True)
+) -> Iterator[Result]:
+    """Results in order, but for the items that `prepare` gives None for.
+
+    Args:
+        count: about how many items there are, or 0 if that is unknown.
+        most_pixels: of any one, which limits how many are in memory.
+    """
+    engine, fitting = predictor.engine, max(1, PIXELS_IN_FLIGHT // most_pixels)
+    size = min(engine.batch_size, fitting)
+    batch_count = -(-min(count or fitting, fitting) // size)
+    workers = min(predictor.threads, engine.most_workers, batch_count)
+
+    def work(batch: Sequence[Item]) -> list[Result]:
+        ready = [(item, prepared) for item in batch if (prepared := prepare(item)) is not None]
+        inputs = [prepared for _, prepared in ready]
+        predictions = predictor.predict(inputs, outputs, predictor.threads // workers)
+        return [finish(item, own) for (item, _), own in zip(ready, predictions, strict=True)]
+
+    ahead = min(4 * workers, fitting // size)
+    return itertools.chain.from_iterable(
+        map_in_threads(work, _batches(items, size), ahead, workers)
+    )
 
 
 def predict_samples(
     predictor: Predictor, samples: Sequence[Sample]
 ) -> Iterator[NDArray[np.float32]]:
-    def prepare(sample: Sample) -> tuple[None, Prepared]:
-        return None, predictor.prepare(sample.image, sample.depth, sample.reading)
-
-    for _, prediction in predict_in_batches(predictor, map_in_threads(prepare, samples)):
-        yield prediction.saliency()
+    return predict_each(
+        predictor,
+        samples,
+        lambda sample: predictor.prepare(sample.image, sample.depth, sample.reading),
+        lambda _, prediction: prediction.saliency(),
+        count=len(samples),
+    )

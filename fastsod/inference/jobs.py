@@ -185,7 +185,7 @@ class Planner:
     def plan(self, inputs: Sequence[Path]) -> list[Job]:
         by_input = self._groups(list(dict.fromkeys(inputs)))
         every_group = [group for groups in by_input for group in groups if group.files]
-        reads_depth = self.predictor.model.reads_depth
+        reads_depth = self.predictor.facts.reads_depth
         self.predictor.check_depth_given(
             any(map(self._depth_of, every_group)) if reads_depth else self.depth is not None
         )

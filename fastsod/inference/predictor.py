@@ -1,49 +1,38 @@
 """From one picture to its saliency map."""
 
-import copy
 import os
 from collections.abc import Collection, Sequence
-from functools import partial
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
 from PIL import Image
-from torch import Tensor
-from torch.nn.utils import prune
 
 from fastsod.data import LabelOptions, decoding
 from fastsod.data.colour import to_srgb
 from fastsod.data.dataset import Reading
-from fastsod.data.decoding import UPRIGHT, Header, Size, Values, turned
+from fastsod.data.decoding import UPRIGHT, Header, Values, turned
 from fastsod.data.depth import read_map_header, read_raw_depth
 from fastsod.data.listing import ARRAY_SUFFIXES, has_suffix
 from fastsod.data.orientation import label_turn
 from fastsod.data.photos import Photo, read_photo
 from fastsod.data.polarity import Polarity
 from fastsod.data.shrinking import resize
-from fastsod.graph import freeze
-from fastsod.inference.cuda_graph import CudaGraph
+from fastsod.inference.engine import ENLARGED, Engine, Prepared
 from fastsod.inference.renderings import Prediction
-from fastsod.models import Network, load_model
-from fastsod.models.weights import BUNDLED_PATH
-from fastsod.ops.placement import Placement
-from fastsod.support.aliases import Record
+from fastsod.inference.runner import Runner, Weights
 from fastsod.support.errors import FastsodError, InputError
+from fastsod.support.host import default_threads, usable_cores
+
+if TYPE_CHECKING:
+    import torch
+
+    from fastsod.models import Network
 
 Picture = str | os.PathLike[str] | Image.Image | Values
-
-
-class Prepared(NamedTuple):
-    """One picture at the network's input size."""
-
-    image: NDArray[np.uint8]  # (S, S, 3)
-    depth: NDArray[np.float32] | None  # (S, S)
-    size: Size  # of the source
-    alpha: NDArray[np.uint8] | None  # the source's, if it has clear parts
-    photo: Photo | None  # the source itself, if a result will show it
+_busy: list[None] = []  # an item for each call that is running in this process
+os.register_at_fork(after_in_child=_busy.clear)
 
 
 def _as_source(picture: Picture, name: str) -> Path | Image.Image | Values:
@@ -78,79 +67,61 @@ def _read_photo(source: Path | Image.Image | Values | Photo) -> Photo:
     return Photo.of(source if source.ndim == 3 else np.dstack([source] * 3))
 
 
-def _own_copy(model: Network) -> Network:
-    # Pruning and weight normalisation leave results on their layers, which cannot be deep-copied.
-    derived = {
-        id(value): value.detach().clone()
-        for layer in model.modules()
-        for value in vars(layer).values()
-        if isinstance(value, Tensor) and not value.is_leaf
-    }
-    own = copy.deepcopy(model, derived)
-    for name in dict(own.named_buffers()):  # Pruning's hooks would keep layers from fusing.
-        path, _, mask = name.rpartition(".")
-        if mask.endswith("_mask") and prune.is_pruned(layer := own.get_submodule(path)):
-            prune.remove(layer, mask.removesuffix("_mask"))  # type: ignore[no-untyped-call]
-    return own
-
-
-def _probabilities(model: Network, placement: Placement, *inputs: Tensor) -> Tensor:
-    """(outputs, B, 1, h, w): saliency, then any depth."""
-    with torch.inference_mode(), placement.autocast():
-        saliency, depth = model(*inputs)
-        return torch.stack([saliency[0].float().sigmoid(), *(item.float() for item in depth)])
-
-
 class Predictor:
     """Runs a trained network on pictures of any size.
 
     Args:
-        weights: a weight file, a run folder of `fastsod train`, or a network, which is copied. By
-            default, the bundled `dmsf-lite`, which is for research use only.
+        weights: a weight file, a run folder of `fastsod train`, or a module, which is copied. By
+            default, the bundled `dmsf-lite`, which is for research use only. Your own module takes
+            RGB (B, 3, H, W) in [0, 1], and depth (B, 1, H, W) if its `forward` needs a second
+            argument. It returns logits (B, 1, h, w), or a list of them, finest first.
         device: "auto", "cpu", "cuda" or "cuda:N".
         precision: "auto", "fp32", "bf16" or "fp16".
         depth_near: whether near is "bright" or "dark" in the depth maps. One map cannot show
             that, so "auto" reads 16-bit maps and floats above 1 as distances, and refuses others.
         label_orientation: for a photo that EXIF turns, whether its depth map lines up with it as
             "shown" or as "stored". "auto" refuses where their sizes do not tell.
+        image_size: the side of the square that the network sees. By default, that of the weights,
+            and 256 for your own module.
+        threads: the most that it uses on a CPU. By default, all that this process may.
     """
 
     def __init__(
         self,
-        weights: str | os.PathLike[str] | Network | None = None,
-        device: str | torch.device = "auto",
+        weights: Weights = None,
+        device: "str | torch.device" = "auto",
         precision: str = "auto",
         depth_near: str = "auto",
         label_orientation: str = "auto",
+        *,
+        image_size: int | None = None,
+        threads: int | None = None,
     ) -> None:
         LabelOptions(depth_near, label_orientation=label_orientation)  # which checks them
+        if threads is not None and not (isinstance(threads, int) and threads > 0):
+            raise InputError(f"threads must be a whole number above 0, not {threads!r}")
         self.reading = Reading(
             polarity=Polarity.given(depth_near), label_orientation=label_orientation
         )
-        self.placement = Placement.choose(device, precision)
-        model = (
-            _own_copy(weights)
-            if isinstance(weights, Network)
-            else load_model(Path(BUNDLED_PATH if weights is None else weights))
-        )
-        self.model = model.to(self.placement.device).eval()
-        self.parameter_count = sum(parameter.numel() for parameter in model.parameters())
-        self._start()
+        self.runner = Runner(weights, device, precision, image_size)
+        self.facts, self._threads = self.runner.facts, threads
 
-    def _start(self) -> None:
-        """Set up what belongs to this process: the packed weights, and any CUDA graphs."""
-        self.run = CudaGraph(partial(_probabilities, freeze(self.model), self.placement))
+    @property
+    def model(self) -> "Network":
+        return self.runner.model
 
-    def __getstate__(self) -> Record:
-        return {name: item for name, item in vars(self).items() if name != "run"}
+    @property
+    def threads(self) -> int:
+        """Asked anew for each call, since a forked worker may be given other cores."""
+        return min(self._threads, usable_cores()) if self._threads else default_threads()
 
-    def __setstate__(self, state: Record) -> None:
-        vars(self).update(state)
-        self._start()
+    @property
+    def engine(self) -> Engine:
+        return self.runner.engine(self.threads)
 
     def __call__(self, image: Picture, depth: Picture | None = None) -> NDArray[np.float32]:
         """The (H, W) saliency in [0, 1] of a path, a PIL image or a uint8 RGB array."""
-        return self.predict([self.prepare(image, depth)])[0].saliency()
+        return self.predict([self.prepare(image, depth)], ("saliency", ENLARGED))[0].saliency()
 
     def cut_out(self, image: Picture, depth: Picture | None = None) -> NDArray[np.uint8]:
         """(H, W, 4) RGBA in sRGB: the salient object, with its edges refined against the photo."""
@@ -166,9 +137,9 @@ class Predictor:
         return self.predict([self.prepare(image)], ["depth"])[0].depth()
 
     def check_trained(self, output: str) -> None:
-        if output == "depth" and not self.model.config.estimates_depth:
+        if output == "depth" and not self.facts.estimates_depth:
             raise InputError("only DMSF-Net with its depth branch estimates depth")
-        if output in self.model.untrained_outputs:
+        if output in self.facts.untrained_outputs:
             labels = "masks" if output == "saliency" else "depth maps"
             raise InputError(
                 f"these weights were trained without {labels}, so they cannot predict {output}; "
@@ -176,10 +147,10 @@ class Predictor:
             )
 
     def check_depth_given(self, is_given: bool) -> None:
-        name = self.model.config.architecture
-        if self.model.reads_depth and not is_given:
+        name = self.facts.architecture
+        if self.facts.reads_depth and not is_given:
             raise InputError(f"{name} weights need depth maps; pass --depth (depth= in Python)")
-        if is_given and not self.model.reads_depth:
+        if is_given and not self.facts.reads_depth:
             raise InputError(f"{name} weights read RGB alone; leave out --depth (depth= in Python)")
 
     def prepare(
@@ -189,13 +160,22 @@ class Predictor:
         reading: Reading | None = None,
         keeps_photo: bool = False,
     ) -> Prepared:
-        """Decode and resize one input for `predict`. Several threads may do this at once."""
+        """Decode one input for `predict`. Several threads may do this at once."""
         self.check_depth_given(depth is not None)
         source = image if isinstance(image, Photo) else _as_source(image, "image")
         photo = _read_photo(source)
-        shrink = (self.model.config.image_size, self.model.resampling)
-        small = to_srgb(resize(photo.flattened(), *shrink), photo.profile)
-        prepared = Prepared(small, None, photo.size, photo.alpha, photo if keeps_photo else None)
+        shrink = (self.facts.image_size, self.facts.resampling)
+        pixels = photo.flattened()
+        # Colours are converted while they are few, and a GPU's batches wait at their small size.
+        if photo.profile is not None or self.runner.device != "cpu":
+            pixels = to_srgb(resize(pixels, *shrink), photo.profile)
+        prepared = Prepared(
+            np.ascontiguousarray(pixels),
+            None,
+            photo.size,
+            photo.alpha,
+            photo if keeps_photo else None,
+        )
         if depth is None:
             return prepared
         reading, depth_source = reading or self.reading, _as_source(depth, "depth")
@@ -214,30 +194,24 @@ class Predictor:
         return prepared._replace(depth=resize(nearness, *shrink))
 
     def predict(
-        self, batch: Sequence[Prepared], outputs: Collection[str] = ("saliency",)
+        self,
+        batch: Sequence[Prepared],
+        outputs: Collection[str] = ("saliency",),
+        threads: int | None = None,
     ) -> list[Prediction]:
-        """One pass of the network over prepared inputs."""
+        """Run the network. Unless `threads` is given, calls at the same time share out the cores."""
         for output in outputs:
             self.check_trained(output)
-        with torch.inference_mode():
-            inputs = [self._stacked([item.image for item in batch]).permute(0, 3, 1, 2) / 255]
-            if self.model.reads_depth:
-                inputs.append(self._stacked([item.depth for item in batch])[:, None])
-            maps = self.run(*inputs).cpu()
-        if not maps.sum().isfinite():
+        _busy.append(None)
+        try:
+            threads = threads or max(1, min(self.threads, usable_cores() // len(_busy)))
+            results = self.runner.engine(threads)(batch, outputs, threads) if batch else []
+        finally:
+            _busy.pop()
+        small = (item for maps in results for name, item in maps.items() if name != ENLARGED)
+        if not all(np.isfinite(item).all() for item in small):
             raise FastsodError(
-                f"the network's result is not finite in {self.placement.precision}: its weights "
+                f"the network's result is not finite in {self.runner.precision}: its weights "
                 "have diverged, or need --precision fp32"
             )
-        return [
-            Prediction(
-                dict(zip(("saliency", "depth"), maps[:, index], strict=False)),
-                item.size,
-                item.alpha,
-                item.photo,
-            )
-            for index, item in enumerate(batch)
-        ]
-
-    def _stacked(self, arrays: Sequence[Any]) -> Tensor:
-        return torch.from_numpy(np.stack(arrays)).to(self.placement.device)
+        return [Prediction(*pair, threads) for pair in zip(results, batch, strict=True)]

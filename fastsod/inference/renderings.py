@@ -4,16 +4,14 @@ from collections.abc import Callable
 from functools import cached_property
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
 from PIL import Image
-from torch import Tensor
 
-from fastsod.data.decoding import Size
-from fastsod.data.photos import Photo
+from fastsod.inference.engine import ENLARGED, Prepared
 from fastsod.inference.matting import refine_edges
 from fastsod.inference.transparency import is_cut_out
-from fastsod.nn.layers import resize
+from fastsod.runtime.enlarging import enlarge
+from fastsod.runtime.step import Floats
 from fastsod.support.pixels import MASK_THRESHOLD, quantise
 
 TINT, TINT_STRENGTH = (255, 40, 90), 0.5
@@ -22,14 +20,9 @@ TINT, TINT_STRENGTH = (255, 40, 90), 0.5
 class Prediction:
     """One picture's maps at the network's size. They are enlarged only when asked for."""
 
-    def __init__(
-        self,
-        maps: dict[str, Tensor],
-        size: Size,
-        alpha: NDArray[np.uint8] | None,
-        photo: Photo | None,
-    ) -> None:
-        self._maps, self._size, self._alpha, self._photo = maps, size, alpha, photo
+    def __init__(self, maps: dict[str, Floats], source: Prepared, threads: int) -> None:
+        self._maps, self._threads = maps, threads
+        self._size, self._alpha, self._photo = source.size, source.alpha, source.photo
 
     @property
     def icc_profile(self) -> bytes | None:
@@ -37,21 +30,23 @@ class Prediction:
         profile = self._photo and self._photo.profile
         return profile if isinstance(profile, bytes) else None
 
-    def _enlarged(self, name: str) -> Tensor:
-        return resize(self._maps[name][None], self._size)[0, 0]
+    def _enlarged(self, name: str) -> Floats:
+        return enlarge(self._maps[name], self._size, self._threads)
 
     @cached_property
     def _object_alpha(self) -> NDArray[np.uint8] | None:
         """The photo's own alpha, if it is a cut-out already."""
-        if self._alpha is None or not is_cut_out(self._alpha, self._maps["saliency"][0].numpy()):
+        if self._alpha is None or not is_cut_out(self._alpha, self._maps["saliency"]):
             return None
         return self._alpha
 
     def saliency(self) -> NDArray[np.float32]:
         if self._object_alpha is not None:
             return np.divide(self._object_alpha, 255, dtype=np.float32)
-        with torch.inference_mode():
-            saliency = self._enlarged("saliency").clamp_(0, 1).numpy()
+        # Interpolation stays between its two values, so this is still within [0, 1].
+        saliency = (
+            self._maps.pop(ENLARGED) if ENLARGED in self._maps else self._enlarged("saliency")
+        )
         if self._alpha is not None:  # What is clear is not salient.
             np.minimum(saliency, self._alpha / np.float32(255), out=saliency)
         return saliency
@@ -59,8 +54,9 @@ class Prediction:
     def depth(self) -> NDArray[np.float32]:
         """Stretched to [0, 1], with near high."""
         depth = self._enlarged("depth")
-        depth = depth - depth.min()
-        return (depth / depth.max().clamp_min(1e-12)).numpy()
+        depth -= depth.min()
+        depth /= max(depth.max(), 1e-12)
+        return depth
 
     @cached_property
     def levels(self) -> NDArray[np.uint8]:
@@ -70,7 +66,7 @@ class Prediction:
     def cut_out(self) -> NDArray[np.uint8]:
         assert self._photo is not None
         if (alpha := self._object_alpha) is None:
-            alpha = refine_edges(self._photo.flattened(), self._maps["saliency"][0].numpy())
+            alpha = refine_edges(self._photo.flattened(), self._maps["saliency"], self._threads)
         if self._alpha is not None:
             alpha = np.minimum(alpha, self._alpha)
         cut, clear = Image.fromarray(self._photo.pixels), Image.fromarray(alpha == 0)

@@ -6,10 +6,10 @@ from collections.abc import Callable
 from dataclasses import MISSING, asdict, fields
 from typing import NamedTuple
 
+from fastsod.data.provenance import Provenance
 from fastsod.models.encoders import LEVELS
 from fastsod.models.network import ModelConfig
 from fastsod.models.presets import LARGEST_IMAGE_SIZE, SMALLEST_IMAGE_SIZE
-from fastsod.models.provenance import Provenance
 from fastsod.models.registry import FAMILIES
 from fastsod.support.aliases import Record
 from fastsod.support.errors import InputError

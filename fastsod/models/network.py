@@ -7,8 +7,8 @@ from typing import ClassVar, Literal, NamedTuple
 import torch
 from torch import Tensor, nn
 
+from fastsod.data.provenance import Provenance
 from fastsod.models.encoders import Encoder
-from fastsod.models.provenance import Provenance
 
 
 @dataclass(frozen=True)

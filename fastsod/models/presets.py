@@ -23,13 +23,19 @@ def preset_config(
     return at_size(replace(preset, backbone=backbone or preset.backbone), side)
 
 
-def at_size(config: ModelConfig, image_size: int) -> ModelConfig:
-    """The same network for another input size."""
-    if not SMALLEST_IMAGE_SIZE <= image_size <= LARGEST_IMAGE_SIZE:
+def check_image_size(image_size: int) -> None:
+    if not (
+        isinstance(image_size, int) and SMALLEST_IMAGE_SIZE <= image_size <= LARGEST_IMAGE_SIZE
+    ):
         raise InputError(
             f"the image size must be {SMALLEST_IMAGE_SIZE} to {LARGEST_IMAGE_SIZE}, "
             f"not {image_size}"
         )
+
+
+def at_size(config: ModelConfig, image_size: int) -> ModelConfig:
+    """The same network for another input size."""
+    check_image_size(image_size)
     # The presets' own backbones take any size, which saves trying.
     families = {preset.backbone.partition(".")[0] for preset in PRESETS.values()}
     is_known = config.backbone.partition(".")[0] in families

@@ -1,6 +1,5 @@
 """Weight files: safetensors with the model's config inside, so one file is enough to predict."""
 
-import hashlib
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -18,10 +17,8 @@ from fastsod.models.presets import build_model
 from fastsod.support.aliases import Record
 from fastsod.support.errors import InputError, name_some
 from fastsod.support.files import write_atomically
+from fastsod.support.weight_paths import weight_file
 
-WEIGHTS_NAME = "model.safetensors"  # inside a run folder
-BUNDLED = "bundled"  # stands for the next, wherever weights are named
-BUNDLED_PATH = Path(__file__).with_name("dmsf-lite.safetensors")
 EXTRA_PREFIX = "training/"  # of tensors that are not the network's
 
 
@@ -45,24 +42,6 @@ def save_model(
     if half:
         tensors = {name: item.half() if item.ndim == 4 else item for name, item in tensors.items()}
     write_atomically(Path(path), safetensors.torch.save(tensors, {"fastsod": header.as_text()}))
-
-
-def weight_file(path: str | Path) -> Path:
-    """The file that a file's name, a run folder or "bundled" stands for."""
-    path = Path(path)
-    if str(path) == BUNDLED and not path.exists():
-        path = BUNDLED_PATH
-    if path.is_dir():
-        path /= WEIGHTS_NAME
-    if not path.is_file():
-        raise InputError(f"there are no weights at {path}; `fastsod train --out RUN` writes them")
-    return path
-
-
-def file_digest(path: str | Path) -> str:
-    """What the weights' descendants know them by."""
-    with weight_file(path).open("rb") as file:
-        return f"sha256:{hashlib.file_digest(file, 'sha256').hexdigest()}"
 
 
 @contextmanager

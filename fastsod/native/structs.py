@@ -3,14 +3,10 @@
 csrc/cpu/kernels.h and csrc/common say what the fields mean.
 """
 
-from typing import NamedTuple, Protocol
+from typing import NamedTuple
 
-
-class HasAddress(Protocol):
-    def data_ptr(self) -> int: ...
-
-
-Pointer = HasAddress | int | None  # a dense tensor, an address, or null
+Pointer = object  # a dense tensor or array, an address, or None for null
+SOFTMAX_WORDS = 4  # in the Softmax of csrc/cpu/attention/attention.h
 
 
 class Size(NamedTuple):
@@ -81,6 +77,7 @@ class ConvSizes(NamedTuple):
     dilation: int
     tile: int
     is_bfloat: bool
+    writes_floats: bool = False
 
 
 class Part(NamedTuple):
@@ -123,3 +120,27 @@ class Taps(NamedTuple):
     starts: Pointer
     sources: Pointer
     weights: Pointer
+
+
+class Layer(NamedTuple):
+    weight: Pointer
+    bias: Pointer
+    activation: Activation
+
+
+class BottleneckSizes(NamedTuple):
+    window: WindowSizes
+    inputs: int
+    outputs: int
+
+
+class Strided(NamedTuple):
+    data: Pointer
+    is_bfloat: bool = False
+    strides: tuple[int, ...] = (0, 0, 0, 0)
+
+
+class Picture(NamedTuple):
+    data: Pointer
+    is_bytes: bool
+    size: Size

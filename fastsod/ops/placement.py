@@ -4,10 +4,10 @@ from dataclasses import dataclass
 
 import torch
 
+from fastsod.native.devices import check_precision
 from fastsod.support.errors import InputError
 
 DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
-PRECISIONS = ("auto", *DTYPES)
 
 
 def _parse_device(name: str | torch.device) -> torch.device:
@@ -41,10 +41,7 @@ class Placement:
     @classmethod
     def choose(cls, device: str | torch.device = "auto", precision: str = "auto") -> "Placement":
         """Resolve "auto" to a GPU if there is one, and to bf16 where the hardware has it."""
-        if precision not in PRECISIONS:
-            raise InputError(
-                f"unknown precision {precision!r}; choose from {', '.join(PRECISIONS)}"
-            )
+        check_precision(precision)
         chosen = _parse_device(device)
         if precision == "auto":
             precision = "bf16" if _bf16_is_fast(chosen) else "fp32"

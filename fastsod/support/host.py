@@ -51,6 +51,13 @@ def usable_cores() -> int:
     return math.ceil(min(cores or 1, _core_quota()))
 
 
+def default_threads() -> int:
+    """This process's share of the cores, or fewer if OMP_NUM_THREADS says so."""
+    share = max(1, usable_cores() // int(os.environ.get("LOCAL_WORLD_SIZE", "1")))
+    asked = os.environ.get("OMP_NUM_THREADS", "")
+    return min(share, int(asked) or share) if asked.isdecimal() else share
+
+
 def usable_memory() -> float:
     """In bytes: the machine's, or a container's quota."""
     names = ("memory.max", "memory.high", "memory.limit_in_bytes")
@@ -62,9 +69,8 @@ def fit_torch_to_quota() -> None:
     """For commands, which own their process. Torch ignores a container's quota."""
     import torch
 
-    share = max(1, usable_cores() // int(os.environ.get("LOCAL_WORLD_SIZE", "1")))
-    if "OMP_NUM_THREADS" not in os.environ and torch.get_num_threads() > share:
-        torch.set_num_threads(share)
+    if "OMP_NUM_THREADS" not in os.environ and torch.get_num_threads() > default_threads():
+        torch.set_num_threads(default_threads())
 
 
 def _release_openmp_threads() -> None:

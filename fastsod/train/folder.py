@@ -10,11 +10,11 @@ from pathlib import Path
 from typing import Any
 
 import fastsod
-from fastsod.models.weights import WEIGHTS_NAME
 from fastsod.recipes import CONFIG_FORMAT, parse_file, read_recipe
 from fastsod.support.aliases import Record
 from fastsod.support.errors import InputError
 from fastsod.support.files import PARTIAL_PATTERN, json_text, write_atomically
+from fastsod.support.weight_paths import WEIGHTS_NAME
 from fastsod.train.config import DEMO
 
 EVENTS_PREFIX = "events.out.tfevents."

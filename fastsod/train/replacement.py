@@ -5,8 +5,8 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from fastsod.models.weights import WEIGHTS_NAME
 from fastsod.support.errors import InputError, name_some
+from fastsod.support.weight_paths import WEIGHTS_NAME
 from fastsod.train.folder import RunFolder
 
 

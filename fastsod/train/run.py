@@ -11,10 +11,11 @@ from fastsod.evaluation.selection import EvalJob
 from fastsod.models import Network, Outputs, load_model
 from fastsod.models.network import ModelConfig
 from fastsod.models.presets import at_size, build_model, preset_config
-from fastsod.models.weights import file_digest, read_config
+from fastsod.models.weights import read_config
 from fastsod.ops.dispatch import describe_backend
 from fastsod.support.errors import InputError
 from fastsod.support.files import json_text, write_atomically
+from fastsod.support.weight_paths import file_digest
 from fastsod.train.checkpoint import Position, restore_checkpoint
 from fastsod.train.config import DEMO, TrainConfig
 from fastsod.train.folder import RunFolder

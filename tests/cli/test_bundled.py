@@ -9,8 +9,8 @@ from PIL import Image
 from fastsod.evaluation import Selection, evaluate
 from fastsod.models import load_model
 from fastsod.models.presets import preset_config
-from fastsod.models.weights import BUNDLED_PATH
 from fastsod.recipes import SHIPPED, read_recipe
+from fastsod.support.weight_paths import BUNDLED_PATH
 from tests.real_data import real_data
 from tests.runs import SMALL
 

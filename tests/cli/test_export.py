@@ -13,9 +13,9 @@ from PIL import Image
 import fastsod
 from benchmarks.twins import calibrate
 from fastsod.data import shrinking
+from fastsod.data.provenance import Provenance
 from fastsod.export import onnx_file as export
 from fastsod.models import load_model, save_model
-from fastsod.models.provenance import Provenance
 
 
 def assert_fit_to_hand_on(path, provenance):

@@ -7,7 +7,7 @@ import shutil
 from PIL import Image
 
 from fastsod.models import load_model
-from fastsod.models.weights import BUNDLED_PATH
+from fastsod.support.weight_paths import BUNDLED_PATH
 from tests.real_data import real_data
 from tests.runs import SMALL, weight_bytes
 

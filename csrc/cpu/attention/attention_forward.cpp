@@ -1,6 +1,7 @@
 // Attention for a block of queries at a time, against all of their image's keys.
 #include <mutex>
 #include <optional>
+#include <thread>
 
 #include "cpu/attention/attention.h"
 

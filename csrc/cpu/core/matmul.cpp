@@ -155,11 +155,17 @@ void PackedB::fill(const MatrixView& columns, int64_t first_column, int64_t firs
 
 void multiply_panel(const MatrixView& rows, const float* panel, int64_t width, Precision precision,
                     Product product, Lookahead* lookahead) {
+  const Finish* finish = product.finish;
   for_blocks({0, rows.inner}, kMostSteps, 4, [&](Range inner) {
+    product.finish = inner.end == rows.inner ? finish : nullptr;
     const MatrixView left = rows.part(0, rows.count, inner.begin, inner.size());
     const auto visit = [&](int64_t row, int64_t count, auto kernel_for) {
-      const Tiles tiles{left.data + row * left.stride, panel + inner.begin * width,
-                        product.data + row * product.stride, count, width};
+      const Tiles tiles{left.data + row * left.stride,
+                        panel + inner.begin * width,
+                        product.data + row * product.stride,
+                        count,
+                        width,
+                        row};
       kernel_for(width)(left, product, tiles, lookahead);
     };
     precision == Precision::kFloat ? for_tiles<Precision::kFloat>(left, width, true, visit)

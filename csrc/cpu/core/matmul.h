@@ -3,6 +3,7 @@
 #pragma once
 
 #include "cpu/core/lookahead.h"
+#include "cpu/kernels.h"
 #include "cpu/simd/vectors.h"
 
 namespace fastsod {
@@ -79,11 +80,33 @@ class PackedB {
 
 enum class Mode { kOverwrite, kAdd };
 
+// What a layer does with finished sums while they are in registers: out = activation(sums + bias +
+// residual), for `columns` of a panel. The residual has the layout and the type of `out`.
+struct Finish {
+  const float* bias;
+  const void* residual;
+  void* out;
+  int64_t stride, columns;
+  Activation activation;  // piecewise
+  bool is_bfloat;         // only with bf16 factors
+
+  Finish from(int64_t row, int64_t column) const {
+    const int64_t bytes = (row * stride + column) * (is_bfloat ? 2 : 4);
+    Finish part = *this;
+    if (bias) part.bias += column;
+    if (residual) part.residual = static_cast<const char*>(residual) + bytes;
+    part.out = static_cast<char*>(out) + bytes;
+    return part;
+  }
+};
+
 struct Product {
   float* data;
   int64_t stride;
   Mode mode = Mode::kOverwrite;
   bool may_overrun = false;  // whether each row may be written up to a whole number of vectors
+  // For `multiply_panel` with row-major factors. `data` then only holds partial sums.
+  const Finish* finish = nullptr;
 };
 
 void multiply(const MatrixView& rows, const PackedB& right, const Product& product,

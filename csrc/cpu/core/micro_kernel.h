@@ -1,8 +1,8 @@
 // One tile of a matrix product, held in registers throughout.
 #pragma once
 
+#include "cpu/core/activation.h"
 #include "cpu/core/matmul.h"
-#include "cpu/simd/lanes.h"
 
 namespace fastsod {
 
@@ -10,7 +10,7 @@ namespace fastsod {
 template <Precision kPrecision>
 FASTSOD_SHARED void multiply_add(float left, const Vector& right, Vector& sum) {
   if constexpr (kPrecision == Precision::kFloat) {
-    sum += left * right;
+    sum = isa::fused_multiply_add(left, right, sum);
   } else {
     isa::add_pair_products(left, right, sum);
   }
@@ -33,7 +33,45 @@ struct Tiles {
   const float *values, *panel;  // where they start in the left and the right factor
   float* data;
   int64_t count, columns;
+  int64_t row = 0;  // the first, for a `Finish`
 };
+
+template <int kRows, int kVectors, class Visit>
+FASTSOD_SHARED void for_tile(Visit visit) {
+#pragma GCC unroll 8
+  for (int row = 0; row < kRows; ++row) {
+#pragma GCC unroll 4
+    for (int part = 0; part < kVectors; ++part) visit(row, part);
+  }
+}
+
+template <class Element, int kRows, int kVectors, class Sums>
+FASTSOD_SHARED void finish_tile(Sums& sums, const Finish& finish, int64_t first_row) {
+  const int64_t stride = finish.stride, last = finish.columns - (kVectors - 1) * kLanes;
+  const auto count = [=](int part) FASTSOD_INLINE { return part + 1 < kVectors ? kLanes : last; };
+  if (finish.bias) {
+#pragma GCC unroll 4
+    for (int part = 0; part < kVectors; ++part) {
+      const Vector shift = load(finish.bias + part * kLanes, count(part));
+#pragma GCC unroll 8
+      for (int row = 0; row < kRows; ++row) sums[row][part] += shift;
+    }
+  }
+  if (finish.residual) {
+    const Element* addends = static_cast<const Element*>(finish.residual) + first_row * stride;
+    for_tile<kRows, kVectors>([&](int row, int part) FASTSOD_INLINE {
+      sums[row][part] += load(addends + row * stride + part * kLanes, count(part));
+    });
+  }
+  with_piecewise(finish.activation, [&](auto function) FASTSOD_INLINE {
+    for_tile<kRows, kVectors>([&](int row, int part)
+                                  FASTSOD_INLINE { sums[row][part] = function(sums[row][part]); });
+  });
+  Element* out = static_cast<Element*>(finish.out) + first_row * stride;
+  for_tile<kRows, kVectors>([&](int row, int part) FASTSOD_INLINE {
+    store(sums[row][part], out + row * stride + part * kLanes, count(part));
+  });
+}
 
 // kIsRowMajor says which stride of `left` is 1, which makes most addresses constants.
 template <Precision kPrecision, bool kIsRowMajor, int kRows, int kVectors>
@@ -44,6 +82,7 @@ void micro_kernel(const MatrixView& left, const Product& product, const Tiles& t
   const int64_t inner_stride = kIsRowMajor ? 1 : left.inner_stride;
   const int64_t stride = product.stride, inner = left.inner, runs = left.runs;
   const int64_t next_run = left.run_stride - inner * inner_stride;
+  const Finish* finish = kIsRowMajor ? product.finish : nullptr;
   for (int64_t index = 0; index < tiles.count; ++index) {
     const float* values = tiles.values + index * kRows * row_stride;
     float* tile = tiles.data + index * kRows * stride;
@@ -51,7 +90,7 @@ void micro_kernel(const MatrixView& left, const Product& product, const Tiles& t
     Vector sums[kRows][kVectors];
 #pragma GCC unroll 8
     for (int row = 0; row < kRows; ++row) {
-      for (int line = 0; kVectors > 1 && line < kWidth; line += 16) {
+      for (int line = 0; kVectors > 1 && !finish && line < kWidth; line += 16) {
         __builtin_prefetch(tile + row * stride + line, 1);
       }
 #pragma GCC unroll 4
@@ -80,6 +119,19 @@ void micro_kernel(const MatrixView& left, const Product& product, const Tiles& t
       for (; steps > 0; --steps) add_step();
     }
 
+    if (finish) {
+      if (product.mode == Mode::kAdd) {
+        for_tile<kRows, kVectors>([&](int row, int part) FASTSOD_INLINE {
+          sums[row][part] += load(tile + row * stride + part * kLanes);
+        });
+      }
+      if (kPrecision == Precision::kBfloat && finish->is_bfloat) {
+        finish_tile<Bfloat, kRows, kVectors>(sums, *finish, tiles.row + index * kRows);
+      } else {
+        finish_tile<float, kRows, kVectors>(sums, *finish, tiles.row + index * kRows);
+      }
+      continue;
+    }
     const auto write = [&](float* rows, int64_t target_stride,
                            bool adds) __attribute__((always_inline)) {
 #pragma GCC unroll 8

@@ -1,50 +1,42 @@
-// Threading. With OpenMP the kernels share torch's thread pool; without it they start their own.
+// Threading. Beside torch the kernels share its OpenMP pool, and else they use their own team.
 #pragma once
 
 #include <atomic>
 #include <exception>
-#include <thread>
 #include <vector>
 
 #include "common/elementary.h"
+#include "cpu/core/team.h"
 
 namespace fastsod {
 
-// OpenMP's pool is the quicker to wake, but it hangs in a process forked after its first use.
-enum class Pool { kOpenMp, kOwn };
-
-// Runs `work` on up to `threads` threads at once, of which `useful` can be kept busy.
-template <class Work>
-void run_together(int threads, int64_t useful, [[maybe_unused]] Pool pool, const Work& work) {
-#ifdef _OPENMP
-  if (pool == Pool::kOpenMp && useful > 1) {
-    // All of them, because a team of another size than torch's would end and start threads.
-#pragma omp parallel num_threads(threads)
-    work();
-    return;
-  }
-#endif
-  std::vector<std::thread> helpers;
-  for (int helper = 1; helper < lesser<int64_t>(threads, useful); ++helper) {
-    helpers.emplace_back(work);
-  }
-  work();
-  for (std::thread& helper : helpers) helper.join();
-}
-
 // Calls task(0) to task(count - 1), each on whichever thread is free.
 template <class Task>
-void parallel_for(int threads, int64_t count, Task task, Pool pool = Pool::kOpenMp) {
-  std::atomic<int64_t> next{0};
+void parallel_for(int threads, int64_t count, Task task) {
   std::atomic<bool> failed{false};
   std::exception_ptr failure;
-  run_together(threads, count, pool, [&] {
+  const auto attempt = [&](int64_t index) __attribute__((noinline)) {
     try {
-      for (int64_t index; (index = next++) < count;) task(index);
+      task(index);
     } catch (...) {  // Leaving a thread, an exception would end the process.
       if (!failed.exchange(true)) failure = std::current_exception();
     }
-  });
+  };
+  if (threads <= 1 || count <= 1) {
+    for (int64_t index = 0; index < count; ++index) attempt(index);
+#ifdef _OPENMP
+  } else if (!TeamScope::is_active) {
+    std::atomic<int64_t> next{0};
+    // All of them, because a team of another size than torch's would end and start threads.
+#pragma omp parallel num_threads(threads)
+    for (int64_t index; (index = next++) < count;) attempt(index);
+#endif
+  } else {
+    const auto run = [](const void* context, int64_t index) {
+      (*static_cast<decltype(&attempt)>(context))(index);
+    };
+    run_on_team(threads, {count, run, &attempt});
+  }
   if (failure) std::rethrow_exception(failure);
 }
 

@@ -1,5 +1,6 @@
 // BatchNorm fused with the activation after it, on channels-last maps.
-#include "cpu/layers/activation.h"
+#include "cpu/core/activation.h"
+#include "cpu/layers/maps.h"
 
 namespace fastsod {
 namespace {

@@ -2,9 +2,10 @@
 // points, where convolving is one matrix product over channels for each point.
 #pragma once
 
+#include "cpu/core/activation.h"
 #include "cpu/core/matmul.h"
 #include "cpu/core/winograd.h"
-#include "cpu/layers/activation.h"
+#include "cpu/layers/maps.h"
 
 namespace fastsod {
 
@@ -185,13 +186,5 @@ struct TileReader {
     }
   }
 };
-
-// This thread's scratch memory, which outlives the call: fresh pages would cost more than its work.
-inline float* thread_scratch(int64_t count) {
-  thread_local Buffer buffer(0);
-  thread_local int64_t size = 0;
-  if (count > size) buffer = Buffer(count), size = count;
-  return buffer.data();
-}
 
 }  // namespace fastsod

@@ -3,6 +3,7 @@
 #include <numeric>
 
 #include "cpu/layers/conv.h"
+#include "cpu/layers/pointwise.h"
 
 namespace fastsod {
 namespace {
@@ -166,67 +167,9 @@ struct Convolution {
     of(residual, sizes.outputs), of(out, sizes.outputs);
   }
 
-  // A 1x1 convolution of one map is a product of matrices that are already laid out for it.
-  bool reads_in_place() const {
-    const bool are_factors =
-        sizeof(Element) == sizeof(Factor) && sizes.inputs % kPerWord<Element> == 0;
-    return sizes.side == 1 && sizes.stride == 1 && inputs.size() == 1 && are_factors;
-  }
-
-  void finish_pixels(Range pixels, const float* sums, int64_t stride) const {
-    const int64_t channels = sizes.outputs;
-    const Activation fused = activation;
-    const float* shifts = bias;
-    const Element* addends = residual;
-    Element* target = out;
-    const bool is_plain = !shifts && !addends && is_identity(fused);
-    for (int64_t pixel = pixels.begin; pixel < pixels.end; ++pixel, sums += stride) {
-      for (int64_t at = 0, place = pixel * channels; at < channels; at += kLanes, place += kLanes) {
-        Vector values = load(sums + at);
-        if (!is_plain) {
-          const Vector shift = shifts ? load(shifts + at, channels - at) : Vector{};
-          values += addends ? shift + load(addends + place, channels - at) : shift;
-          values = activate_piecewise(values, fused);
-        }
-        store(values, target + place, channels - at);
-      }
-    }
-  }
-
-  void run_in_place(Range pixels) const {
-    const int64_t outputs = sizes.outputs;
-    const bool writes_in_place = std::is_same_v<Element, float> && outputs % kLanes == 0 && !bias &&
-                                 !residual && is_identity(activation);
-    const int64_t stride = writes_in_place ? outputs : padded_stride(outputs);
-    float* scratch = thread_scratch(kLightTiles * stride);
-    Lookahead lookahead;
-    for_blocks(pixels, kLightTiles, kTileRows, [&](Range block) {
-      const auto* left = reinterpret_cast<const float*>(inputs[0].map + block.begin * sizes.inputs);
-      float* sums =
-          writes_in_place ? reinterpret_cast<float*>(out) + block.begin * outputs : scratch;
-      const int64_t next = lesser(kLightTiles, pixels.end - block.end);
-      lookahead.clear();
-      lookahead.add(left + block.size() * steps, 4 * next * steps);
-      if (residual) lookahead.add(residual + block.end * outputs, next * outputs * sizeof(Element));
-      lookahead.add(out + block.end * outputs, next * outputs * sizeof(Element));
-      for (int64_t column = 0; column < outputs; column += kPanelWidth) {
-        multiply_panel(rows_of(left, block.size(), steps, steps), packed + column * steps,
-                       panel_width(outputs, column), kPrecisionOf<Element>, {sums + column, stride},
-                       &lookahead);
-      }
-      if (!writes_in_place) finish_pixels(block, sums, stride);
-    });
-  }
-
   void run(int threads) const {
     const int64_t tiles = tiling.count(), panels = divide_up(sizes.outputs, kPanelWidth);
     const int64_t weight_words = scheme.points * steps * sizes.outputs;
-    if (weight_words <= kBlockWords / 2 && reads_in_place()) {
-      const int64_t shares = lesser<int64_t>(4 * threads, divide_up(tiles, kLightTiles));
-      return parallel_for(threads, shares, [&](int64_t part) {
-        run_in_place(share(tiles, part, shares, kTileRows));
-      });
-    }
     const int64_t fewest = weight_words > 2 * kBlockWords ? kMostTiles * 2 / 3 : 4 * kTileRows;
     const int64_t fitting = kBlockWords / (scheme.products * row_stride + product_stride);
     int64_t blocks = divide_up(tiles, std::clamp(fitting, fewest, kMostTiles));
@@ -270,6 +213,14 @@ void pack_filter(const float* weight, bool is_transposed, float* packed, ConvSiz
 void convolve(const std::vector<Part>& parts, const float* packed, const float* bias,
               const void* residual, Activation activation, void* out, ConvSizes sizes,
               int threads) {
+  const PackedWeight weight{packed, sizes.side * sizes.side * steps_of(sizes), sizes.outputs,
+                            precision_for(sizes.is_bfloat)};
+  const bool writes_bfloat = sizes.is_bfloat && !sizes.writes_floats;
+  const Finish finish{bias, residual, out, sizes.outputs, 0, activation, writes_bfloat};
+  if (is_pointwise_in_place(parts, sizes)) {
+    return convolve_pointwise(parts, weight, finish, sizes, threads);
+  }
+  if (is_stem(parts, sizes)) return convolve_stem(parts[0].map, weight, finish, sizes, threads);
   with_scheme(sizes, [&](auto scheme, auto element) {
     using Element = decltype(element);
     std::vector<TileReader<Element>> inputs;

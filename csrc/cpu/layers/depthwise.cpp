@@ -1,9 +1,12 @@
 // A convolution of each channel by itself. A run of pixels along a row is kept in registers, so
 // that each value and each tap is read once for all of them.
+#include "cpu/layers/depthwise.h"
+
 #include <algorithm>
 #include <stdexcept>
 
-#include "cpu/layers/activation.h"
+#include "cpu/core/activation.h"
+#include "cpu/layers/maps.h"
 
 namespace fastsod {
 namespace {
@@ -11,34 +14,32 @@ namespace {
 constexpr int kRun = 8;                // pixels; every stride divides it
 constexpr int64_t kBlockPixels = 128;  // summed in fp32, before a total in float64
 
-// Calls visit(at, count) for each vector of a pixel. For whole ones the compiler knows the count.
-template <class Visit>
-FASTSOD_SHARED void for_channels(int64_t channels, Visit visit) {
-  int64_t at = 0;
-  for (; at + kLanes <= channels; at += kLanes) visit(at, int64_t{kLanes});
-  if (at < channels) visit(at, channels - at);
-}
-
 template <class Element, int kSide, int kStride>
 struct Depthwise {
   static constexpr int kPadding = kSide / 2;
   WindowSizes sizes;
 
-  // Row y of one image's result or, transposed, of its input's gradient. `from` is that image's
+  // A row of one image's result or, transposed, of its input's gradient. It reads that image's
   // input, or its result's gradient.
-  template <bool kTransposed>
-  void convolve_row(const Element* from, const float* weight, const float* bias,
-                    Activation activation, int64_t y, Element* row) const {
+  template <bool kTransposed, class Source = Element>
+  static void convolve_row(const DepthwiseRow& call, const WindowSizes& sizes) {
+    const Source* from = static_cast<const Source*>(call.from.data);
+    const float *weight = call.layer.weight, *bias = call.layer.bias;
+    const Activation activation =
+        is_piecewise(call.layer.activation) ? call.layer.activation : kNoActivation;
+    const int64_t y = call.y, step = call.from.pixel_stride, ring_mask = call.from.ring_mask;
+    const int64_t stride = call.pixel_stride;
+    Element* row = static_cast<Element*>(call.row);
     constexpr int kBefore = kTransposed ? kPadding / kStride : kPadding;  // columns left of a run
     constexpr int kColumns =
         kTransposed ? kBefore + (kRun - 1 + kPadding) / kStride + 1 : (kRun - 1) * kStride + kSide;
     const Size read = kTransposed ? sizes.target : sizes.source;
     const int64_t channels = sizes.channels;
     const int64_t width = kTransposed ? sizes.source.width : sizes.target.width;
-    const bool is_plain = kTransposed || is_identity(activation);
     for (int64_t x = 0; x < width; x += kRun) {
       const int64_t first = (kTransposed ? x / kStride : x * kStride) - kBefore;
-      for_channels(channels, [=](int64_t at, int64_t count) FASTSOD_INLINE {
+      const bool is_inside = first >= 0 && first + kColumns <= read.width;
+      const auto convolve = [=](int64_t at, int64_t count, auto is_known_inside) FASTSOD_INLINE {
         Vector totals[kRun];
         const Vector shift = bias ? load(bias + at, count) : Vector{};
 #pragma GCC unroll 8
@@ -52,11 +53,11 @@ struct Depthwise {
 #pragma GCC unroll 7
           for (int tap = 0; tap < kSide; ++tap)
             taps[tap] = load(weight + (down * kSide + tap) * channels + at, count);
-          const Element* values = from + line * read.width * channels + at;
+          const Source* values = from + (line & ring_mask) * read.width * step + at;
 #pragma GCC unroll 32
           for (int column = 0; column < kColumns; ++column) {
-            if (uint64_t(first + column) >= uint64_t(read.width)) continue;
-            const Vector value = load(values + (first + column) * channels, count);
+            if (!is_known_inside && uint64_t(first + column) >= uint64_t(read.width)) continue;
+            const Vector value = load(values + (first + column) * step, count);
 #pragma GCC unroll 8
             for (int i = 0; i < kRun; ++i) {
               const int tap =
@@ -65,13 +66,28 @@ struct Depthwise {
             }
           }
         }
+        if (!kTransposed) {
+          with_piecewise(activation, [&](auto function) FASTSOD_INLINE {
+#pragma GCC unroll 8
+            for (int i = 0; i < kRun; ++i) totals[i] = function(totals[i]);
+          });
+        }
 #pragma GCC unroll 8
         for (int i = 0; i < kRun; ++i) {
-          if (x + i >= width) continue;
-          store(is_plain ? totals[i] : activate(totals[i], activation),
-                row + (x + i) * channels + at, count);
+          if (is_known_inside || x + i < width)
+            store(totals[i], row + (x + i) * stride + at, count);
         }
-      });
+      };
+      int64_t at = 0;
+      if (is_inside && x + kRun <= width) {
+        for (; at + kLanes <= call.channels; at += kLanes) convolve(at, kLanes, std::true_type{});
+      } else {
+        for (; at + kLanes <= call.channels; at += kLanes) convolve(at, kLanes, std::false_type{});
+      }
+      if (at < call.channels) convolve(at, call.channels - at, std::false_type{});
+    }
+    if (!kTransposed && !is_piecewise(call.layer.activation)) {
+      activate_in_place(row, width, call.channels, stride, call.layer.activation);
     }
   }
 
@@ -139,6 +155,19 @@ void with_layer(WindowSizes sizes, Work work) {
 
 }  // namespace
 
+DepthwiseKernel depthwise_kernel(WindowSizes sizes, bool reads_floats) {
+  DepthwiseKernel kernel = nullptr;
+  with_layer(sizes, [&](auto layer, auto element) {
+    using Kind = decltype(layer);
+    kernel = Kind::template convolve_row<false, decltype(element)>;
+    // Only a build that multiplies bf16 has bottlenecks of it.
+    if constexpr (kMultipliesBfloat) {
+      if (reads_floats) kernel = Kind::template convolve_row<false, float>;
+    }
+  });
+  return kernel;
+}
+
 void depthwise(const void* map, const float* weight, const float* bias, Activation activation,
                void* out, WindowSizes sizes, int threads) {
   const int64_t height = sizes.target.height, row_values = sizes.target.width * sizes.channels;
@@ -148,8 +177,14 @@ void depthwise(const void* map, const float* weight, const float* bias, Activati
     auto* target = static_cast<decltype(element)*>(out);
     share_rows(sizes.batch * height, row_values * sizes.side, threads, [&](Range rows, int64_t) {
       for (int64_t row = rows.begin; row < rows.end; ++row) {
-        layer.template convolve_row<false>(source + row / height * image_values, weight, bias,
-                                           activation, row % height, target + row * row_values);
+        const Ring image{source + row / height * image_values, sizes.channels, -1};
+        layer.template convolve_row<false>({image,
+                                            {weight, bias, activation},
+                                            sizes.channels,
+                                            row % height,
+                                            target + row * row_values,
+                                            sizes.channels},
+                                           sizes);
       }
     });
   });
@@ -173,8 +208,10 @@ void depthwise_backward(const void* grad_out, const void* map, const float* weig
       const int64_t end = lesser((y + 1) * sizes.stride, sizes.source.height);
       for (int64_t line = y * sizes.stride; line < end; ++line) {
         Element* target = static_cast<Element*>(grad_map) + image + line * line_values;
-        layer.template convolve_row<true>(grads + (row - y) * row_values, weight, nullptr, {}, line,
-                                          target);
+        const Ring from{grads + (row - y) * row_values, sizes.channels, -1};
+        layer.template convolve_row<true>(
+            {from, {weight, nullptr, kNoActivation}, sizes.channels, line, target, sizes.channels},
+            sizes);
       }
     };
     const int64_t row_work = row_values * sizes.side;

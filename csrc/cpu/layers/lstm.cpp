@@ -1,17 +1,9 @@
 // An LSTM cell's gates in one pass. The backward pass works them out again.
-#include "cpu/layers/activation.h"
+#include "cpu/core/activation.h"
+#include "cpu/layers/maps.h"
 
 namespace fastsod {
 namespace {
-
-FASTSOD_SHARED Vector tanh(Vector x) {
-  // Near zero, 2 sigmoid(2x) - 1 would cancel. There, the series is exact to a rounding.
-  const Vector square = x * x;
-  const Vector series =
-      x * (1 + square * (-1.f / 3 +
-                         square * (2.f / 15 + square * (-17.f / 315 + square * (62.f / 2835)))));
-  return square < 1.f / 16 ? series : 2 * sigmoid(2 * x) - 1;
-}
 
 struct Step {
   Vector write, forget, output, candidate, before, cell, squashed;

@@ -13,6 +13,15 @@ void max_pool(const void* map, void* out, uint8_t* argmax, WindowSizes sizes, in
   with_element(sizes.is_bfloat, [&](auto element) {
     const auto* source = static_cast<const decltype(element)*>(map);
     auto* target = static_cast<decltype(element)*>(out);
+    const auto pool = [=](const ReceptiveField& pixel, int64_t at, int64_t count) FASTSOD_INLINE {
+      Vector best = Vector{} - INFINITY;
+      pixel.for_each([&](int64_t offset, int64_t, int64_t) FASTSOD_INLINE {
+        const Vector values = load(source + offset + at, count);
+        best = values != values ? values : isa::at_least(best, values);
+      });
+      store(best, target + pixel.offset + at, count);
+    };
+    if (!argmax) return for_receptive_fields<false>(sizes, threads, pool);
     for_receptive_fields<false>(
         sizes, threads, [=](const ReceptiveField& pixel, int64_t at, int64_t count) FASTSOD_INLINE {
           Vector best = Vector{} - INFINITY;

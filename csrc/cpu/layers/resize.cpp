@@ -11,8 +11,7 @@ void resample(const void* map, Taps down, Taps across, void* out, ResampleSizes 
     const int64_t work = (sizes.source.width + sizes.target.width) * sizes.channels;
     share_rows(sizes.batch * sizes.target.height, work, threads, [=](Range rows, int64_t) {
       const int64_t channels = sizes.channels, length = sizes.source.width * channels;
-      const Buffer buffer(length);
-      float* mixed = buffer.data();
+      float* mixed = thread_scratch(length);
       Element* target = static_cast<Element*>(out) + rows.begin * sizes.target.width * channels;
       // Adds up `count` values of each tap's source, which lie `stride` apart.
       const auto mix = [](Taps taps, int64_t index, const auto* sources, int64_t stride,

@@ -1,7 +1,8 @@
 // Square windows that slide over a channels-last map, for pooling.
 #pragma once
 
-#include "cpu/layers/activation.h"
+#include "cpu/core/activation.h"
+#include "cpu/layers/maps.h"
 
 namespace fastsod {
 

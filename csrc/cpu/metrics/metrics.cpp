@@ -96,8 +96,8 @@ void metrics(const std::vector<ImagePair>& images, double* rows, Protocol protoc
     }
     row[kWeightedF] = protocol.weighted_f ? image_weighted_f(image, summary) : NAN;
   };
-  // People spread scoring over forked processes.
-  parallel_for(threads, images.size(), score, Pool::kOwn);
+  const TeamScope scope(true);  // People spread scoring over forked processes, which hang OpenMP.
+  parallel_for(threads, images.size(), score);
 }
 
 void score_confusions(const Confusion* counts, double* scores, int64_t count) {

@@ -32,4 +32,19 @@ FASTSOD_SHARED Words to_words(Bytes bytes) {
   return (Words)_mm512_maskz_cvtepu8_epi32(0xFFFF, (__m128i)bytes);
 }
 
+FASTSOD_SHARED Vector fused_multiply_add(float left, Vector right, Vector sum) {
+  return _mm512_fmadd_ps(_mm512_set1_ps(left), right, sum);
+}
+
+FASTSOD_SHARED Vector at_least(Vector x, Vector low) { return _mm512_maskz_max_ps(0xFFFF, low, x); }
+FASTSOD_SHARED Vector at_most(Vector x, Vector high) {
+  return _mm512_maskz_min_ps(0xFFFF, high, x);
+}
+
+FASTSOD_SHARED Vector look_up(Vector table, Words places) {
+  return _mm512_maskz_permutexvar_ps(0xFFFF, (__m512i)places, table);
+}
+
+FASTSOD_SHARED void pause() { _mm_pause(); }
+
 }  // namespace fastsod::isa

@@ -2,8 +2,12 @@
 // others read as zero. No file outside this folder uses an intrinsic.
 #pragma once
 
-#ifdef __AVX512F__
+#if defined(__AVX512F__)
 #include "cpu/simd/avx512.h"
+#elif defined(__AVX2__) && !defined(FASTSOD_EMULATE_AVX512BF16)
+#include "cpu/simd/avx2.h"
+#elif defined(__aarch64__) && !defined(FASTSOD_EMULATE_AVX512BF16)
+#include "cpu/simd/neon.h"
 #else
 #include "cpu/simd/generic.h"
 #endif
@@ -51,6 +55,14 @@ FASTSOD_SHARED void store(Vector values, float* target, int64_t count = kLanes) 
 
 FASTSOD_SHARED void store(Vector values, Bfloat* target, int64_t count = kLanes) {
   write_lanes(isa::to_bfloat(values), target, count);
+}
+
+// Calls visit(at, count) for each vector of a pixel. For whole ones the compiler knows the count.
+template <class Visit>
+FASTSOD_SHARED void for_channels(int64_t channels, Visit visit) {
+  int64_t at = 0;
+  for (; at + kLanes <= channels; at += kLanes) visit(at, int64_t{kLanes});
+  if (at < channels) visit(at, channels - at);
 }
 
 }  // namespace fastsod

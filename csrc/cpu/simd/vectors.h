@@ -4,6 +4,7 @@
 #include <array>
 #include <memory>
 #include <new>
+#include <type_traits>
 
 #include "common/elementary.h"
 
@@ -51,6 +52,21 @@ class Buffer {
   };
   std::unique_ptr<float[], Free> data_;
 };
+
+// This thread's scratch memory, which outlives the call: fresh pages would cost more than its work.
+inline float* thread_scratch(int64_t count) {
+  thread_local Buffer buffer(0);
+  thread_local int64_t size = 0;
+  if (count > size) buffer = Buffer(count), size = count;
+  return buffer.data();
+}
+
+template <class Packed, class Element>
+FASTSOD_SHARED Packed copy_first(const Element* source, int64_t count) {
+  Packed part{};
+  memcpy(&part, source, count * sizeof(Element));
+  return part;
+}
 
 // The upper half of a float.
 struct Bfloat {

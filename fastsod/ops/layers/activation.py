@@ -5,20 +5,21 @@ from collections.abc import Callable
 from torch import Tensor
 from torch.nn import functional as F
 
+from fastsod.native.activations import IDENTITY as IDENTITY
+from fastsod.native.activations import KERNEL_ACTIVATIONS
 from fastsod.native.structs import Activation
 
-IDENTITY = "identity"
 Slope = float | Tensor | None  # below zero: a number for "leaky_relu", and a weight for "prelu"
 
-# By name: the kernels' ActivationKind, the slope if it is fixed, and the stock function.
-ACTIVATIONS: dict[str, tuple[int, float, Callable[..., Tensor]]] = {
-    IDENTITY: (0, 1, lambda features: features),
-    "relu": (0, 0, F.relu),
-    "leaky_relu": (0, 0, F.leaky_relu),
-    "prelu": (0, 0, F.prelu),
-    "relu6": (1, 0, F.relu6),
-    "hardswish": (2, 0, F.hardswish),
-    "silu": (3, 0, F.silu),
+# The stock function of each that has a gradient.
+ACTIVATIONS: dict[str, Callable[..., Tensor]] = {
+    IDENTITY: lambda features: features,
+    "relu": F.relu,
+    "leaky_relu": F.leaky_relu,
+    "prelu": F.prelu,
+    "relu6": F.relu6,
+    "hardswish": F.hardswish,
+    "silu": F.silu,
 }
 
 
@@ -27,7 +28,7 @@ def activate(
 ) -> Tensor:
     """activation(features + residual), in stock PyTorch."""
     features = features if residual is None else features + residual
-    return ACTIVATIONS[activation][2](features, *([] if slope is None else [slope]))
+    return ACTIVATIONS[activation](features, *([] if slope is None else [slope]))
 
 
 def has_one_slope(slope: Slope) -> bool:
@@ -35,7 +36,7 @@ def has_one_slope(slope: Slope) -> bool:
 
 
 def for_kernel(activation: str, slope: Slope) -> Activation:
-    kind, fixed_slope, _ = ACTIVATIONS[activation]
+    kind, fixed_slope = KERNEL_ACTIVATIONS[activation]
     if slope is None:
         return Activation(kind, fixed_slope)
     return Activation(kind, slope.item() if isinstance(slope, Tensor) else slope)

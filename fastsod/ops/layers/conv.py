@@ -10,12 +10,12 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from fastsod.native.backend import current_backend
+from fastsod.native.conv_schemes import SIDES
 from fastsod.ops.checks import autocast
 from fastsod.ops.dispatch import REFERENCE, choose_backend, observers
 from fastsod.ops.layers import conv_cpu, depthwise
 from fastsod.ops.layers.activation import IDENTITY, Slope, activate, has_one_slope
 from fastsod.ops.layers.batch_norm import Recipe
-from fastsod.ops.layers.conv_schemes import plan
 from fastsod.ops.layers.maps import (
     Pair,
     dense_map,
@@ -26,7 +26,6 @@ from fastsod.ops.layers.maps import (
 )
 from fastsod.ops.registry import in_forward_mode, is_watched
 
-SIDES = (1, 3, 5, 7)
 FEWEST_STRIDED_INPUTS = 8  # With fewer, as in a stem, most of each vector would be empty.
 FEWEST_LINEAR_ROWS = 128  # With fewer, packing the weight takes longer than the product.
 MOST_CACHED = 32  # shapes of call, for one layer
@@ -34,7 +33,7 @@ WeightCache = dict[object, object]  # of a weight that will not change: its pack
 
 
 @lru_cache(4096)
-def _unsupported_shape(
+def unknown_shape(
     shape: Sequence[int], stride: Pair, padding: Pair | str, dilation: Pair, groups: int
 ) -> str | None:
     outputs, inputs, side, width = shape
@@ -51,8 +50,6 @@ def _unsupported_shape(
     if groups > 1:
         is_depthwise = (groups, inputs, reach) == (outputs, 1, 1) and side > 1 and step <= 2
         return None if is_depthwise else "it is grouped, and not depthwise at stride 1 or 2"
-    if step > 1 and side > 1 and inputs < FEWEST_STRIDED_INPUTS:
-        return "PyTorch is as fast for a strided stem"
     return None if outputs * inputs else "its weight is empty"
 
 
@@ -77,10 +74,12 @@ def _unsupported(
     )
     if not fits:
         return "its arguments do not fit one another"
-    check = _unsupported_shape.__wrapped__ if torch.compiler.is_compiling() else _unsupported_shape
-    return check(
-        weight.shape, *(tuple(item) if isinstance(item, list) else item for item in settings)
-    )
+    check = unknown_shape.__wrapped__ if torch.compiler.is_compiling() else unknown_shape
+    settings = tuple(tuple(item) if isinstance(item, list) else item for item in settings)
+    is_stem = groups == 1 and weight.shape[2] > 1 and weight.shape[1] < FEWEST_STRIDED_INPUTS
+    if is_stem and settings[0] not in (1, (1, 1)):
+        return "PyTorch is as fast for a strided stem"
+    return check(weight.shape, *settings)
 
 
 def _signature(parts: Sequence[Tensor], residual: object) -> tuple[object, ...] | None:
@@ -154,7 +153,7 @@ def conv2d(
             parts, weight, bias, added, step, reach, *fused, cache, backend
         )
         if cache is not None and signature and takes_activation:
-            sizes = plan(parts[0], weight.shape, step, reach, is_packed=True)
+            sizes = conv_cpu.sizes_for(parts[0], weight.shape, step, reach, is_packed=True)
             if len(cache) > MOST_CACHED:
                 cache.pop(next(key for key, item in list(cache.items()) if callable(item)), None)
             cache[signature] = conv_cpu.PackedConv.of(cache, bias, *fused, sizes, backend)

@@ -6,17 +6,23 @@ from typing import NamedTuple, cast
 import torch
 from torch import Tensor
 
+from fastsod.native.conv_schemes import conv_sizes
 from fastsod.native.extensions import cpu_extension
 from fastsod.native.structs import Activation, ConvSizes, Part
 from fastsod.ops.checks import check_tensor
 from fastsod.ops.dispatch import launch
 from fastsod.ops.layers.activation import IDENTITY, Slope, for_kernel
 from fastsod.ops.layers.batch_norm import apply_statistics
-from fastsod.ops.layers.conv_schemes import plan
-from fastsod.ops.layers.maps import dense_map
+from fastsod.ops.layers.maps import dense_map, is_bfloat
 from fastsod.ops.registry import Context, Shape, register
 from fastsod.ops.tensors import as_dtype, dense_float, empty_map
 from fastsod.support.errors import InputError
+
+
+def sizes_for(
+    features: Tensor, weight: torch.Size, stride: int, dilation: int, is_packed: bool = False
+) -> ConvSizes:
+    return conv_sizes(features.shape, weight, stride, dilation, is_bfloat(features), is_packed)
 
 
 def _packed(weight: Tensor, sizes: ConvSizes, backend: str, is_transposed: bool = False) -> Tensor:
@@ -104,7 +110,7 @@ def _inference(
     slope: Tensor | None,
     backend: str,
 ) -> Tensor:
-    sizes = plan(parts[0], weight.shape, stride, dilation, is_packed=packed is not None)
+    sizes = sizes_for(parts[0], weight.shape, stride, dilation, is_packed=packed is not None)
     packed = _packed(weight, sizes, backend) if packed is None else packed
     return _run(parts, packed, bias, residual, activation, slope, sizes, backend)
 
@@ -124,7 +130,7 @@ def convolve_packed(
     """Without a gradient: the parts are read where they lie, and the packed weight can stay."""
     packed = None
     if cache is not None:
-        sizes = plan(parts[0], weight.shape, stride, dilation, is_packed=True)
+        sizes = sizes_for(parts[0], weight.shape, stride, dilation, is_packed=True)
         if (packed := cache.get(key := (backend, sizes.tile, sizes.is_bfloat))) is None:
             packed = cache[key] = _packed(weight, sizes, backend)
     if isinstance(slope, float | int):
@@ -157,7 +163,7 @@ def _forward(
 
 
 def _input_gradient(grad_out: Tensor, weight: Tensor, dilation: int, backend: str) -> Tensor:
-    sizes = plan(grad_out, weight.transpose(0, 1).shape, 1, dilation)
+    sizes = sizes_for(grad_out, weight.transpose(0, 1).shape, 1, dilation)
     packed = _packed(weight, sizes, backend, is_transposed=True)
     return _run([grad_out], packed, None, None, IDENTITY, None, sizes, backend)
 
@@ -181,7 +187,7 @@ def _filter_gradients(
     grad_out: Tensor, weight: Tensor, features: Tensor, stride: int, dilation: int, backend: str
 ) -> tuple[Tensor, Tensor]:
     grads = _filter_gradient_outputs(grad_out, weight)
-    sizes = plan(features, weight.shape, stride, dilation)
+    sizes = sizes_for(features, weight.shape, stride, dilation)
     maps = (dense_map(features), dense_map(grad_out))
     launch("filter_gradient", backend, weight.device, *maps, *grads, sizes)
     return grads

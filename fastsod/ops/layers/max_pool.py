@@ -12,7 +12,7 @@ from fastsod.ops.tensors import empty_map
 LARGEST_SIDE = 16
 
 
-def _pooled_size(features: Tensor, window: list[int], ceil_mode: bool) -> list[int]:
+def pooled_size(features: Tensor, window: list[int], ceil_mode: bool) -> list[int]:
     """As PyTorch has it: rounded up, the last window must still start inside the map."""
     side, stride, padding = window
     counts = [
@@ -45,7 +45,7 @@ def max_pool2d(
     ):
         unsupported = f"its window is not a square of up to {LARGEST_SIDE} pixels"
     elif not unsupported and (
-        min(window[:2]) < 1 or min(_pooled_size(features, window, ceil_mode)) < 1
+        min(window[:2]) < 1 or min(pooled_size(features, window, ceil_mode)) < 1
     ):
         unsupported = "its window does not fit"
     if (backend := choose_backend("max_pool", features, unsupported)) == REFERENCE:
@@ -67,7 +67,7 @@ def _forward(
 def _forward_outputs(
     features: Tensor, window: list[int], ceil_mode: bool, *_: str
 ) -> tuple[Tensor, Tensor]:
-    out = empty_map(features, features.shape[1], _pooled_size(features, window, ceil_mode))
+    out = empty_map(features, features.shape[1], pooled_size(features, window, ceil_mode))
     return out, torch.empty_like(out, dtype=torch.uint8)
 
 

@@ -26,7 +26,7 @@ def _both(value: float | Sequence[float]) -> Sequence[float]:
     return value if isinstance(value, Sequence) else (value, value)
 
 
-def _target_size(features: Tensor, size: Scale, scale_factor: Scale) -> list[int] | None:
+def target_size(features: Tensor, size: Scale, scale_factor: Scale) -> list[int] | None:
     """None where a fractional scale, and not the sizes, would decide where pixels are taken."""
     if size is not None and scale_factor is None:
         return [int(length) for length in _both(size)]
@@ -50,7 +50,7 @@ def interpolate(
 
     With `may_alias`, a map that has the size already is returned as it is.
     """
-    target = _target_size(features, size, scale_factor) or []
+    target = target_size(features, size, scale_factor) or []
     if may_alias and target and target == list(features.shape[2:]):
         return features
     unsupported = not_a_map(features)
@@ -99,13 +99,13 @@ def _matrix_like(
     if key in _matrices:
         return _matrices[key]
     with torch.inference_mode(False):  # Autograd may save it later.
-        matrix = _matrix(count, length, 3, "bilinear", align_corners).to(device, dtype)
+        matrix = axis_matrix(count, length, 3, "bilinear", align_corners).to(device, dtype)
     if type(matrix) is Tensor:  # and not a tracer's stand-in
         _matrices[key] = matrix
     return matrix
 
 
-def _matrix(count: int, length: int, side: int, mode: str, align_corners: bool) -> Tensor:
+def axis_matrix(count: int, length: int, side: int, mode: str, align_corners: bool) -> Tensor:
     """(length, count · side): resizing along one axis, shifted for each of `side` taps."""
     # Which pixel is nearest can turn on a rounding, so that is worked out as for an fp32 map.
     dtype = torch.float64 if mode == "bilinear" else torch.float32
@@ -122,11 +122,15 @@ def _taps(
     """From `count` places to `length`."""
     if is_transposed:
         count, length = length, count
-    matrix = _matrix(count // side, length, side, mode, align_corners)
-    matrix = matrix.T if is_transposed else matrix
+    matrix = axis_matrix(count // side, length, side, mode, align_corners)
+    return Taps(*compressed(matrix.T if is_transposed else matrix))
+
+
+def compressed(matrix: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """Where each row starts, and the columns and the values that are not zero."""
     rows, sources = matrix.nonzero(as_tuple=True)
     starts = F.pad(matrix.count_nonzero(dim=1).cumsum(0), (1, 0))
-    return Taps(starts, sources.contiguous(), matrix[rows, sources].float())
+    return starts, sources.contiguous(), matrix[rows, sources].float()
 
 
 def _resample(

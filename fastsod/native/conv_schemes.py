@@ -4,12 +4,9 @@ import math
 from collections.abc import Sequence
 from functools import lru_cache
 
-import torch
-from torch import Tensor
-
 from fastsod.native.structs import ConvSizes
-from fastsod.ops.layers.maps import is_bfloat
 
+SIDES, DEPTHWISE_SIDES = (1, 3, 5, 7), (3, 5, 7)
 # By kernel side and whether the maps are bf16, in which larger tiles round too much.
 TILES = {(3, False): (1, 2, 4), (3, True): (1, 2), (5, False): (1, 2), (5, True): (1, 2)}
 # In units of one multiply-add: transforming a map's value, and reading or also packing a weight's.
@@ -37,7 +34,9 @@ def _best_tile(sizes: ConvSizes, is_packed: bool) -> int:
     return min(TILES.get((sizes.side, sizes.is_bfloat), (1,)), key=cost)
 
 
-def multiply_adds(features: torch.Size, weight: torch.Size, dilation: int, in_bfloat: bool) -> int:
+def multiply_adds(
+    features: Sequence[int], weight: Sequence[int], dilation: int, in_bfloat: bool
+) -> int:
     """The fewest that any of the kernel's schemes takes for these shapes, at stride 1."""
     (batch, inputs, height, width), (outputs, _, side, _) = features, weight
     sizes = ConvSizes(batch, height, width, inputs, outputs, side, 1, dilation, 0, in_bfloat)
@@ -46,7 +45,7 @@ def multiply_adds(features: torch.Size, weight: torch.Size, dilation: int, in_bf
 
 
 @lru_cache(4096)
-def _plan(
+def conv_sizes(
     shape: Sequence[int],
     weight: Sequence[int],
     stride: int,
@@ -54,6 +53,7 @@ def _plan(
     in_bfloat: bool,
     is_packed: bool,
 ) -> ConvSizes:
+    """For (B, C, H, W) maps, with the tile that a cost model expects to be fastest."""
     (batch, _, height, width), (outputs, inputs, side, _) = shape, weight
     sizes = ConvSizes(batch, height, width, inputs, outputs, side, stride, dilation, 1, in_bfloat)
     if stride > 1:
@@ -62,10 +62,3 @@ def _plan(
     return sizes._replace(
         tile=_best_tile(sizes._replace(batch=1) if is_packed else sizes, is_packed)
     )
-
-
-def plan(
-    features: Tensor, weight: torch.Size, stride: int, dilation: int, is_packed: bool = False
-) -> ConvSizes:
-    """The kernel's sizes for a call, with the tile that a cost model expects to be fastest."""
-    return _plan(features.shape, weight, stride, dilation, is_bfloat(features), is_packed)

@@ -1,0 +1,1 @@
+"""Plans: whole networks as lists of kernel calls. Nothing here imports torch."""
