@@ -1,4 +1,4 @@
-"""`Predictor`, from a 640×480 array to its map, beside OpenVINO and ONNX Runtime on the bare network.
+"""`Predictor`, from a 640×480 array to its map, beside other runtimes on the bare network.
 
 pip install openvino ".[export]"
 python -m benchmarks.inference [--models NAME[@SIDE]...] [--profile]
@@ -23,7 +23,7 @@ from benchmarks.user_networks import LinearProbe, ResNetUNet, UNet
 from fastsod.data.demo import draw_scene
 from fastsod.data.shrinking import resize
 from fastsod.inference.batching import predict_each
-from fastsod.runtime.plan import Workspace
+from fastsod.runtime.workspace import Workspace
 from fastsod.support.host import usable_cores
 
 THREADS, BATCH = usable_cores(), 8
@@ -105,7 +105,7 @@ def repeated(work, count):
 
 
 def print_profile(predictor):
-    workspace = Workspace(predictor.engine.plan, ["saliency"])
+    workspace = Workspace(predictor.engine.plan, ["saliency"], THREADS)
     for array in workspace.inputs:
         array[:] = np.random.default_rng(0).random(array.shape)
     rounds = [[t for part in workspace.stretches for t in part.time(THREADS)] for _ in range(15)]

@@ -115,3 +115,34 @@ def test_threads_share_one_accumulator_and_lose_no_image():
         sys.setswitchinterval(interval)
     assert (metrics.compute()["count"], metrics.compute()["mae"]) == (1000, 0.25)
     assert len(metrics.per_image()["s"]) == 1000
+
+
+def test_one_predictor_serves_many_threads():
+    predictor = fastsod.Predictor(device="cpu")
+    photos = [np.roll(PHOTO, 9 * turn, axis=1) for turn in range(8)]
+    with ThreadPoolExecutor(6) as pool:  # The first calls also race to build the Plan.
+        maps = list(pool.map(predictor, photos * 6))
+    np.testing.assert_array_equal(maps, [predictor(photo) for photo in photos] * 6)
+
+
+def test_a_predictor_follows_a_containers_quota(container):
+    assert fastsod.Predictor(threads=8).threads == fastsod.Predictor().threads == 1
+
+
+@pytest.mark.skipif(sys.platform != "linux" or host.usable_cores() < 2, reason="it reads /proc")
+def test_a_predictors_threads_are_counted_and_fall_asleep():
+    script = """
+import os, pathlib, time, numpy, fastsod
+photo, tasks = numpy.zeros((600, 800, 3), numpy.uint8), lambda: set(os.listdir("/proc/self/task"))
+before, cores = tasks(), os.sched_getaffinity(0)
+fastsod.Predictor(device="cpu", threads=1).cut_out(photo)
+os.sched_setaffinity(0, [min(cores)])
+fastsod.Predictor(device="cpu")(photo)
+assert tasks() == before
+os.sched_setaffinity(0, cores)
+fastsod.Predictor(device="cpu", threads=2)(photo)
+(helper,) = tasks() - before
+while "sleeping" not in pathlib.Path(f"/proc/self/task/{helper}/status").read_text():
+    time.sleep(0.01)
+"""
+    subprocess.run([sys.executable, "-c", script], check=True, timeout=120)

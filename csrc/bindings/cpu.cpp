@@ -39,6 +39,7 @@ FASTSOD_STRUCT(Layer, F(weight), F(bias), F(activation));
 FASTSOD_STRUCT(BottleneckSizes, F(window), F(inputs), F(outputs));
 FASTSOD_STRUCT(Strided, F(data), F(is_bfloat), F(strides));
 FASTSOD_STRUCT(Picture, F(data), F(is_bytes), F(size));
+FASTSOD_STRUCT(Tokens, F(data), F(image_stride), F(token_stride));
 #undef F
 
 namespace {
@@ -138,14 +139,16 @@ PYBIND11_MODULE(FASTSOD_MODULE, module) {
   module.attr("MULTIPLIES_BFLOAT") = kMultipliesBfloat;
   const py::call_guard<py::gil_scoped_release> unlocked;
   py::class_<Calls> calls(module, "Calls", py::module_local());
-  calls.def(py::init()).def("time", &Calls::time, unlocked);
+  calls.def(py::init())
+      .def("side_by_side", &Calls::side_by_side)
+      .def("time", &Calls::time, unlocked);
   module.def("run_calls", run_calls, unlocked);
 #define FASTSOD_RECORD(kernel) record(calls, #kernel, kernel)
   FASTSOD_RECORD(convolve), FASTSOD_RECORD(depthwise);
   FASTSOD_RECORD(bottleneck), FASTSOD_RECORD(batch_norm_act), FASTSOD_RECORD(max_pool);
   FASTSOD_RECORD(resample), FASTSOD_RECORD(lstm_gates), FASTSOD_RECORD(elementwise);
   FASTSOD_RECORD(layer_norm), FASTSOD_RECORD(softmax), FASTSOD_RECORD(mean_over_pixels);
-  FASTSOD_RECORD(attention_forward), FASTSOD_RECORD(wgi_forward);
+  FASTSOD_RECORD(attend_strided), FASTSOD_RECORD(wgi_forward);
   FASTSOD_RECORD(shrink), FASTSOD_RECORD(enlarge);
 }
 

@@ -22,6 +22,13 @@ struct Softmax;  // four words for each query
 void attention_forward(const float* q, const float* k, const float* v, float* out,
                        Softmax* softmaxes, float* kept, AttentionSizes sizes, float scale,
                        int threads);
+// Each image's tokens, wherever they lie: an image may be one head of several.
+struct Tokens {
+  float* data;
+  int64_t image_stride, token_stride;
+};
+void attend_strided(Tokens q, Tokens k, Tokens v, Tokens out, AttentionSizes sizes, float scale,
+                    int threads);
 void attention_backward(const float* q, const float* k, const float* v, const float* out,
                         const Softmax* softmaxes, const float* kept, const float* grad_out,
                         float* grad_q, float* grad_k, float* grad_v, AttentionSizes sizes,

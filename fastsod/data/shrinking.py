@@ -30,7 +30,7 @@ def resize_reference(values: Values, size: tuple[int, int], resampling: str) -> 
 def resize(
     values: Values, side: int | tuple[int, int], resampling: str, threads: int = 1
 ) -> Values:
-    """8-bit or float (H, W) or (H, W, C) -> (side, side, ...), with antialiasing. C is at most 4."""
+    """8-bit or float (H, W) or (H, W, C) -> (side, side, ...), with antialiasing, for C ≤ 4."""
     size = (side, side) if isinstance(side, int) else side
     if (backend := current_backend()) == "reference":
         return resize_reference(values, size, resampling)

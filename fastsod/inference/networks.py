@@ -66,11 +66,12 @@ def facts_of(model: Network) -> Facts:
 def final_maps(model: nn.Module, *inputs: Tensor) -> dict[str, Tensor]:
     """(B, 1, h, w) probabilities, and any depth."""
     saliency, depth = model(*inputs)
-    return {"saliency": saliency[0].float().sigmoid()} | {"depth": item.float() for item in depth}
+    maps = {"saliency": saliency[0].float().sigmoid()}
+    return maps | {"depth": depth[0].float()} if depth else maps
 
 
 def blueprint_of(model: Network) -> Blueprint:
     """For one image. Raises `UntraceableError`."""
-    side = model.config.image_size
+    side, trial = model.config.image_size, _own_copy(model)  # whose state the call may change
     shapes = [(1, channels, side, side) for channels in (3, 1)[: 1 + model.reads_depth]]
-    return lower(model, partial(final_maps, model), shapes)
+    return lower(trial, partial(final_maps, trial), shapes)

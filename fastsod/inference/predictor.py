@@ -199,7 +199,7 @@ class Predictor:
         outputs: Collection[str] = ("saliency",),
         threads: int | None = None,
     ) -> list[Prediction]:
-        """Run the network. Unless `threads` is given, calls at the same time share out the cores."""
+        """Run the network. Without `threads`, calls at the same time share out the cores."""
         for output in outputs:
             self.check_trained(output)
         _busy.append(None)

@@ -9,6 +9,7 @@ from fastsod.native.structs import ConvSizes
 SIDES, DEPTHWISE_SIDES = (1, 3, 5, 7), (3, 5, 7)
 # By kernel side and whether the maps are bf16, in which larger tiles round too much.
 TILES = {(3, False): (1, 2, 4), (3, True): (1, 2), (5, False): (1, 2), (5, True): (1, 2)}
+MOST_STEM_INPUTS = 4  # With so few, the direct way reads its windows where they lie.
 # In units of one multiply-add: transforming a map's value, and reading or also packing a weight's.
 MAP_COST, READING_COST, PACKING_COST = 8, 8, 30
 
@@ -31,6 +32,8 @@ def _best_tile(sizes: ConvSizes, is_packed: bool) -> int:
             tiles * each_tile + weights * (READING_COST if is_packed else PACKING_COST)
         )
 
+    if is_packed and sizes.inputs <= MOST_STEM_INPUTS:
+        return 1
     return min(TILES.get((sizes.side, sizes.is_bfloat), (1,)), key=cost)
 
 

@@ -6,7 +6,6 @@ csrc/cpu/kernels.h and csrc/common say what the fields mean.
 from typing import NamedTuple
 
 Pointer = object  # a dense tensor or array, an address, or None for null
-SOFTMAX_WORDS = 4  # in the Softmax of csrc/cpu/attention/attention.h
 
 
 class Size(NamedTuple):
@@ -144,3 +143,9 @@ class Picture(NamedTuple):
     data: Pointer
     is_bytes: bool
     size: Size
+
+
+class Tokens(NamedTuple):
+    data: Pointer
+    image_stride: int
+    token_stride: int

@@ -242,35 +242,39 @@ class LstmGates(Step):
 
 @dataclass(frozen=True, eq=False)
 class Attention(Step):
-    """Each head is an image of the batch, and each token a pixel."""
+    """From (batch, heads, tokens, width) views to a dense (batch, tokens, heads, width)."""
 
     reads_floats = True
-    q: Map
-    k: Map
-    v: Map
+    q: View
+    k: View
+    v: View
     scale: float
 
     @property
-    def _queries(self) -> int:
-        return self.q.count // self.q.channels
-
-    @property
     def count(self) -> int:
-        """The kernel's notes on each softmax follow the result."""
-        return self._queries * (self.v.channels + structs.SOFTMAX_WORDS)
+        return math.prod(self.q.shape[:3]) * self.v.shape[3]
 
     def check(self) -> None:
-        fits = (self.q.batch, self.q.channels) == (self.k.batch, self.k.channels)
-        require(fits and self.k.shape[:3] == self.v.shape[:3], "its operands differ in shape")
+        q, k, v = (view.shape for view in self.refs())
+        fits = len(q) == len(k) == len(v) == 4 and (*q[:2], q[3]) == (*k[:2], k[3])
+        require(fits and k[:3] == v[:3], "its operands differ in shape")
+        are_rows = all(view.strides[3] == 1 <= view.strides[2] for view in (self.q, self.k, self.v))
+        require(are_rows, "its tokens are not dense")
 
     def compile(self, target: Target, out: Address, writes_bfloat: bool) -> list[Call]:
-        q, k, v = self.q, self.k, self.v
-        tokens = q.height * q.width, k.height * k.width
-        sizes = structs.AttentionSizes(
-            q.batch, *tokens, q.channels, v.channels, 0, target.is_bfloat
-        )
-        notes = Address(out.buffer, self._queries * v.channels)
-        return [("attention_forward", at(q), at(k), at(v), out, notes, notes, sizes, self.scale)]
+        (batch, heads, queries, key_width), (_, _, keys, width) = self.q.shape, self.v.shape
+        sizes = structs.AttentionSizes(heads, queries, keys, key_width, width, 0, target.is_bfloat)
+        result = View(out.buffer, 0, (), (self.count // batch, width, heads * width))
+
+        def tokens(view: View, image: int) -> structs.Tokens:
+            start = Address(view.buffer, view.offset + image * view.strides[0])
+            return structs.Tokens(start, *view.strides[1:3])
+
+        views = (self.q, self.k, self.v, result)
+        return [
+            ("attend_strided", *(tokens(view, image) for view in views), sizes, self.scale)
+            for image in range(batch)
+        ]
 
 
 @dataclass(frozen=True, eq=False)

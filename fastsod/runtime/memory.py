@@ -7,11 +7,12 @@ from numpy.typing import NDArray
 
 LINE = 64  # bytes
 HUGE_PAGE = 2**21
+CACHED_BYTES = 2**22
 STRETCH = 16 * HUGE_PAGE
 
 
 def allocate(size: int) -> NDArray[np.uint8]:
-    """Bytes that start on a huge page, which NumPy asks the system for. Unused ones cost nothing."""
+    """Bytes that start on a huge page, which NumPy asks the system for."""
     memory = np.empty(size + 2 * HUGE_PAGE, np.uint8)
     start = -memory.__array_interface__["data"][0] % HUGE_PAGE
     return memory[start : start + size]
@@ -31,20 +32,25 @@ class Arena:
 
 
 def place_buffers(
-    sizes: Mapping[int, int], lifetimes: Mapping[int, tuple[int, int]]
+    sizes: Mapping[int, int], lifetimes: Mapping[int, tuple[int, int]], is_shared: bool
 ) -> tuple[dict[int, int], int]:
     """Each buffer's offset, and the workspace's size. Those never alive together share memory.
 
     The largest are placed first, each as low as it fits. Lifetimes are a first and a last step.
+
+    Threads share out each buffer in equal parts. If the workspace `is_shared`, a small buffer only
+    takes the place of one of its own size, so that no thread writes lines that another's cache has.
     """
     placed: list[tuple[int, int, int, int]] = []
     offsets = {}
     for buffer in sorted(sizes, key=lambda buffer: -sizes[buffer]):
         (first, last), size, offset = lifetimes[buffer], -(-sizes[buffer] // LINE) * LINE, 0
-        for start, end, _, _ in sorted(o for o in placed if o[2] <= last and first <= o[3]):
-            if offset + size <= start:
-                break
-            offset = max(offset, end)
+        for start, end, born, dead in sorted(placed):
+            is_unlike = is_shared and size <= CACHED_BYTES and end - start != size
+            if (born <= last and first <= dead) or is_unlike:
+                if offset + size <= start:
+                    break
+                offset = max(offset, end)
         placed.append((offset, offset + size, first, last))
         offsets[buffer] = offset
     return offsets, max(end for _, end, _, _ in placed)

@@ -1,32 +1,25 @@
-"""A blueprint compiled for this processor, and the workspaces in which it runs."""
+"""A blueprint compiled for this processor."""
 
-from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any, cast
-
-import numpy as np
-from numpy.lib.stride_tricks import as_strided
+from typing import cast
 
 from fastsod.native.extensions import cpu_extension
 from fastsod.native.structs import ConvSizes
 from fastsod.runtime.fusion import fuse_bottlenecks
 from fastsod.runtime.layers import Elementwise
-from fastsod.runtime.memory import Arena, allocate, place_buffers
+from fastsod.runtime.memory import Arena
 from fastsod.runtime.step import (
     Address,
     Blueprint,
     Call,
     Constant,
     Floats,
-    Foreign,
     Input,
     Map,
     Ref,
     Step,
     View,
 )
-
-Calls = Any  # the extension's list of recorded kernel calls
 
 
 class Plan:
@@ -76,21 +69,6 @@ class Plan:
     def value_bytes(self, buffer: int) -> int:
         return 2 if self.are_bfloat[buffer] else 4
 
-    def layout(self, outputs: Sequence[str]) -> tuple[list[int], int, dict[int, slice]]:
-        """The buffers that these outputs need, in order; a workspace's size; and their places."""
-        last_reads = {self.outputs[name].buffer: len(self.calls) for name in outputs}
-        numbered = list(enumerate(self.calls))
-        for place, buffer in reversed(numbered):
-            for source in self.reads[buffer] if buffer in last_reads else ():
-                last_reads.setdefault(source, place)
-        needed = [(place, buffer) for place, buffer in numbered if buffer in last_reads]
-        births = [*((-1, ref.buffer) for ref in self.inputs), *needed]
-        lifetimes = {buffer: (place, last_reads.get(buffer, place)) for place, buffer in births}
-        sizes = {buffer: self.counts[buffer] * self.value_bytes(buffer) for buffer in lifetimes}
-        offsets, size = place_buffers(sizes, lifetimes)
-        places = {buffer: slice(at, at + sizes[buffer]) for buffer, at in offsets.items()}
-        return [buffer for _, buffer in needed], size, places
-
     def _add(self, buffer: int, step: Step, writes_bfloat: bool) -> None:
         self.are_bfloat[buffer], self.counts[buffer] = writes_bfloat, step.count
         self.reads[buffer] = {ref.buffer for ref in step.refs()}
@@ -109,59 +87,3 @@ class Plan:
             self._copies[ref.buffer] = copy = self._unused_number + len(self._copies)
             self._add(copy, Elementwise(View.flat(ref.buffer, self.counts[ref.buffer])), to_bfloat)
         return ref._replace(buffer=self._copies[ref.buffer])
-
-
-class Workspace:
-    """The memory for one call at a time, with a Plan's calls bound to it.
-
-    Fill `inputs`, call `run`, and read `outputs`, all (B, H, W, C). Steps that the outputs do not
-    need are left out.
-    """
-
-    def __init__(self, plan: Plan, outputs: Sequence[str]) -> None:
-        self.plan = plan
-        order, size, places = plan.layout(outputs)
-        self.memory = allocate(size)
-        self._buffers = {buffer: self.memory[place] for buffer, place in places.items()}
-        self._buffers |= {b: values.view(np.uint8) for b, values in plan.constants.items()}
-
-        self.inputs = [self._array(ref) for ref in plan.inputs]
-        self.outputs = {name: self._array(plan.outputs[name]) for name in outputs}
-        self.calls = [call for buffer in order for call in plan.calls[buffer]]
-        # Native stretches, and between each two a call that runs in torch.
-        self.stretches: list[Calls] = [plan.extension.Calls()]
-        self._between: list[Callable[[], None]] = []
-        for kernel, *arguments in self.calls:
-            if isinstance(kernel, Foreign):
-                out = self._buffers[cast(Address, arguments[0]).buffer].view(np.float32)
-                inputs = [self._array(view) for view in kernel.inputs]
-                self._between.append(partial(kernel.function, inputs, out))
-                self.stretches.append(plan.extension.Calls())
-            else:
-                getattr(self.stretches[-1], str(kernel))(*map(self._bound, arguments))
-
-    def _array(self, ref: Ref) -> Floats:
-        values = self._buffers[ref.buffer].view(np.float32)[ref.offset : ref.end]
-        if isinstance(ref, Map):
-            return values.reshape(ref.shape)
-        return as_strided(values, ref.shape, [4 * stride for stride in ref.strides])
-
-    def _bound(self, argument: Any) -> object:
-        if isinstance(argument, Address):
-            return self._buffers[argument.buffer][
-                argument.offset * self.plan.value_bytes(argument.buffer) :
-            ]
-        if isinstance(argument, list):
-            return [self._bound(item) for item in argument]
-        if hasattr(argument, "_make") and any(isinstance(item, Address) for item in argument):
-            return argument._make(map(self._bound, argument))
-        return argument
-
-    def run(self, threads: int, before: Sequence[Calls] = (), after: Sequence[Calls] = ()) -> None:
-        """If every step has a kernel, this is one native call, with `before` and `after`."""
-        run_calls, beside_torch = self.plan.extension.run_calls, bool(self._between)
-        for stretch, call in zip(self.stretches, self._between, strict=False):
-            run_calls([*before, stretch], beside_torch, threads)
-            call()
-            before = ()
-        run_calls([*before, self.stretches[-1], *after], beside_torch, threads)

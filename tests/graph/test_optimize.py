@@ -200,7 +200,7 @@ def test_hooks_and_the_flop_counter_see_every_layer(prepare):
 def test_the_profiler_sees_a_predictors_convolutions():
     predictor = fastsod.Predictor(device="cpu")
     with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU]) as profile:
-        predictor.run(torch.rand(1, 3, 64, 64))
+        predictor(torch.zeros(64, 64, 3, dtype=torch.uint8).numpy())
     assert sum(event.name == "fastsod::conv2d_inference" for event in profile.events()) > 60
 
 

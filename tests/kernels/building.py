@@ -17,23 +17,29 @@ CSRC = Path(__file__).parents[2] / "csrc"
 INCLUDES = [f"-I{path}" for path in (CSRC, pybind11.get_include(), sysconfig.get_path("include"))]
 
 
-def build_module(folder, device, *flags):
-    """Compile csrc/<device> as plain C++, and return the library's path."""
-    name = f"test_build_{device}"
-    compiler = ["c++", "-std=c++17", "-O1", "-fPIC", "-fvisibility=hidden", "-pthread", *flags]
+def compile_all(folder, sources, *flags, compiler="c++"):
+    """Returns the command that links, followed by the object files."""
+    command = [compiler, "-std=c++17", "-O1", "-fPIC", "-fvisibility=hidden", "-pthread", *flags]
 
     def compile_one(source):
         target = folder / f"{source.stem}.o"
-        options = [*INCLUDES, f"-DFASTSOD_MODULE={name}", FEATURES, "-x", "c++", "-c"]
-        subprocess.run([*compiler, *options, source, "-o", target], check=True)
+        subprocess.run([*command, *INCLUDES, "-x", "c++", "-c", source, "-o", target], check=True)
         return target
 
     with ThreadPoolExecutor(usable_cores()) as pool:
-        sources = [*(CSRC / device).rglob("*.cpp"), *(CSRC / device).rglob("*.cu")]
-        sources.append(CSRC / "bindings" / f"{device}.cpp")
-        objects = list(pool.map(compile_one, sources))
-    library = folder / f"{name}.so"
-    subprocess.run([*compiler, "-shared", *objects, "-o", library], check=True)
+        return [*command, *pool.map(compile_one, sources)]
+
+
+def kernel_sources(device):
+    return [*(CSRC / device).rglob("*.cpp"), *(CSRC / device).rglob("*.cu")]
+
+
+def build_module(folder, device, *flags):
+    """Compile csrc/<device> as plain C++, and return the library's path."""
+    name = f"test_build_{device}"
+    sources = [CSRC / "bindings" / f"{device}.cpp", *kernel_sources(device)]
+    link = compile_all(folder, sources, f"-DFASTSOD_MODULE={name}", FEATURES, *flags)
+    subprocess.run([*link, "-shared", "-o", library := folder / f"{name}.so"], check=True)
     return library
 
 

@@ -1,4 +1,4 @@
-"""The op tests, on builds of the C++ kernels under ASan and UBSan.
+"""The tests of ops and Plans, on builds of the C++ kernels under ASan and UBSan.
 
 One build has AVX2's shapes. The other has those of AVX-512 and its bf16 products, in whatever
 instructions this processor has. Neither uses OpenMP, so the kernels' own threads are tested too.
@@ -36,7 +36,8 @@ def run_op_tests(library):
     }
     # -s, because a sanitizer's report would end the process before pytest could show it.
     options = ["-qs", "-p", "no:cacheprovider", "-k", "portable and not past_two_to_the_31"]
-    command = [sys.executable, "-m", "pytest", *options, Path(__file__).parents[1] / "ops"]
+    tests = [Path(__file__).parents[1] / name for name in ("ops", "runtime/test_kernels.py")]
+    command = [sys.executable, "-m", "pytest", *options, *tests]
     return subprocess.run(command, env=environment, capture_output=True, text=True, check=False)
 
 

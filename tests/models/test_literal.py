@@ -1,6 +1,7 @@
 """With the same weights, each network gives what the paper's literal one does."""
 
 import copy
+from dataclasses import replace
 
 import pytest
 import timm
@@ -8,9 +9,15 @@ import torch
 
 import fastsod
 from benchmarks.twins import calibrate, literal_names, random_inputs, twins
+from fastsod.inference.networks import blueprint_of
+from fastsod.inference.torch_engine import TorchEngine
 from fastsod.models.mobilenet import MobileNetV3
+from fastsod.ops.placement import Placement
+from fastsod.runtime.plan import Plan
+from fastsod.runtime.step import Foreign
 from fastsod.testing.agreement import full_precision
 from tests.backends import HAS_GPU
+from tests.runtime.comparing import kinds_of_steps, run
 
 
 @pytest.fixture(scope="module", params=["dmsf", "wgi"])
@@ -56,17 +63,26 @@ def test_outputs_gradients_and_statistics(pair):
 
 
 @pytest.mark.parametrize("device", ["cpu", *["cuda"] * HAS_GPU])
-def test_the_predictor_folds_and_packs_without_touching_the_model(pair, device):
+def test_the_torch_engine_folds_and_packs(pair, device):
     model, literal, inputs = copy.deepcopy(pair)
-    before = copy.deepcopy(model.state_dict())
-    predictor = fastsod.Predictor(model, device, "fp32")
+    engine = TorchEngine(copy.deepcopy(model).to(device).eval(), Placement.choose(device, "fp32"))
     for turn in range(5):  # On a GPU, the later ones are replayed.
         inputs = [item.roll(turn, 3) for item in inputs]
         with torch.no_grad(), full_precision():
             expected = literal.eval()(*inputs)[0][0].sigmoid()
-            actual = predictor.run(*(item.to(device) for item in inputs))[0].cpu()
+            actual = engine.run(*(item.to(device) for item in inputs))[0].cpu()
         assert (actual - expected).abs().max() < expected.std() / 200
-    torch.testing.assert_close(model.cpu().state_dict(), before, rtol=0, atol=0)
+
+
+def test_a_plan_is_native_throughout_and_matches_the_literal_network(pair):
+    model, literal, inputs = copy.deepcopy(pair)
+    model.config = replace(model.config, image_size=48)
+    blueprint, inputs = blueprint_of(model.eval()), [item[:1] for item in inputs]
+    assert Foreign not in kinds_of_steps(blueprint)
+    with torch.no_grad():
+        expected = literal.eval()(*inputs)[0][0].sigmoid()
+    actual = run(Plan(blueprint, "auto", in_bfloat=False), inputs, threads=2)[0]
+    assert (actual - expected).abs().max() < expected.std() / 200
 
 
 def test_our_mobilenet_is_timms(monkeypatch):
@@ -90,6 +106,5 @@ def test_the_light_network_traces_whole_and_matches_its_reference():
     assert torch.dist(*gradients) < 1e-3 * gradients[1].norm()
     with fastsod.use_backend("reference"):
         expected = model.eval()(image).saliency[0].sigmoid()
-    torch.testing.assert_close(
-        fastsod.Predictor(model, "cpu", "fp32").run(image)[0], expected, atol=1e-3, rtol=0
-    )
+    engine = TorchEngine(model, Placement.choose("cpu", "fp32"))
+    torch.testing.assert_close(engine.run(image)[0], expected, atol=1e-3, rtol=0)

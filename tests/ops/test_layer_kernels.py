@@ -3,7 +3,8 @@
 import pytest
 import torch
 
-from fastsod.ops.layers import conv_schemes
+from fastsod.native import conv_schemes
+from fastsod.ops.layers import conv_cpu
 from fastsod.ops.layers.activation import ACTIVATIONS
 from fastsod.ops.layers.batch_norm import batch_norm_act
 from fastsod.ops.layers.conv import conv2d, linear
@@ -30,7 +31,7 @@ ROUNDINGS = {
 )
 def test_every_convolution_scheme_and_its_stated_error(target, dtype, sizes, threads, monkeypatch):
     batch, inputs, outputs, height, width, dilation = sizes
-    monkeypatch.setattr(conv_schemes, "_plan", conv_schemes._plan.__wrapped__)
+    monkeypatch.setattr(conv_cpu, "conv_sizes", conv_schemes.conv_sizes.__wrapped__)
 
     def op(features, weight, bias, residual):
         return conv2d(features, weight, bias, 1, "same", dilation, residual=residual)

@@ -38,11 +38,12 @@ inline float below_largest(float logit, float scale, float largest) {
 // target = the sum of the rows of `matrix` that `entries` name, each times weight(index).
 template <class Weight>
 void combine_rows(const Entry* entries, int64_t count, Weight weight, const float* matrix,
-                  int64_t width, float* target) {
+                  int64_t width, float* target, int64_t stride = 0) {
+  if (stride == 0) stride = width;
   std::fill_n(target, width, 0.f);
   int64_t at = 0;
   for (; at + 4 <= count; at += 4) {
-    const auto row = [=](int index) { return matrix + entries[at + index].key * width; };
+    const auto row = [=](int index) { return matrix + entries[at + index].key * stride; };
     const float *a = row(0), *b = row(1), *c = row(2), *d = row(3);
     const float of_a = weight(at), of_b = weight(at + 1);
     const float of_c = weight(at + 2), of_d = weight(at + 3);
@@ -50,7 +51,7 @@ void combine_rows(const Entry* entries, int64_t count, Weight weight, const floa
       target[i] += of_a * a[i] + of_b * b[i] + of_c * c[i] + of_d * d[i];
     });
   }
-  for (; at < count; ++at) add_scaled(weight(at), matrix + entries[at].key * width, width, target);
+  for (; at < count; ++at) add_scaled(weight(at), matrix + entries[at].key * stride, width, target);
 }
 
 // Into how many parts each image is cut, so that every thread gets the same amount of work.

@@ -4,11 +4,13 @@
 #include <thread>
 
 #include "cpu/attention/attention.h"
+#include "cpu/core/activation.h"
 
 namespace fastsod {
 namespace {
 
 constexpr int64_t kLogitFloats = 16 << 20;  // of all threads together
+constexpr int64_t kCachedFloats = 128 * 1024;
 
 bool is_finite(const float* values, int64_t count) {
   uint32_t largest = 0;
@@ -18,23 +20,23 @@ bool is_finite(const float* values, int64_t count) {
   return largest < 0x7F800000u;
 }
 
-// Folds value(i) into several vectors at once, so that the steps overlap, and then into one number.
-template <class T, class Value, class Fold>
-T reduce(int64_t count, T start, Value value, Fold fold) {
-  constexpr int kWidth = 4 * kLanes;
-  T lanes[kWidth];
-  std::fill_n(lanes, kWidth, start);
-  int64_t first = 0;
-  for (; first + kWidth <= count; first += kWidth) {
-    for_lanes(kWidth, [&](int64_t i) { lanes[i] = fold(lanes[i], value(first + i)); });
+// Folds term(values) of a row into one number, in several vectors at once so that the steps
+// overlap.
+template <class Term, class Fold>
+FASTSOD_SHARED float reduce(int64_t count, float start, Term term, Fold fold) {
+  Vector parts[4] = {Vector{} + start, Vector{} + start, Vector{} + start, Vector{} + start};
+  int64_t at = 0;
+  for (; at + 4 * kLanes <= count; at += 4 * kLanes) {
+#pragma GCC unroll 4
+    for (int part = 0; part < 4; ++part) parts[part] = fold(parts[part], term(at + part * kLanes));
   }
-  for_lanes(count - first, [&](int64_t i) { lanes[i] = fold(lanes[i], value(first + i)); });
-#pragma GCC unroll 8
-  for (int half = kWidth / 2; half > 0; half /= 2) {
-    for_lanes(half, [&](int64_t i) { lanes[i] = fold(lanes[i], lanes[i + half]); });
-  }
-  return lanes[0];
+  for (; at < count; at += kLanes)
+    parts[0] = fold(parts[0], only_first(term(at), count - at, start));
+  return fold_lanes(fold(fold(parts[0], parts[1]), fold(parts[2], parts[3])), fold);
 }
+
+constexpr auto kSum = [](auto a, auto b) FASTSOD_INLINE { return a + b; };
+constexpr auto kLargest = [](auto a, auto b) FASTSOD_INLINE { return b > a ? b : a; };
 
 // A right factor that is packed when first needed, by all the threads that need it then.
 class SharedPackedB {
@@ -69,7 +71,7 @@ struct PackedImage {
 
 class Attender {
  public:
-  Attender(const float* k, const float* v, PackedImage& packed, AttentionSizes sizes, float scale,
+  Attender(Tokens k, Tokens v, PackedImage& packed, AttentionSizes sizes, float scale,
            int64_t most_queries)
       : k_(k),
         v_(v),
@@ -82,21 +84,24 @@ class Attender {
         stride_(padded_stride(sizes.keys)),
         logits_(most_queries * stride_) {}
 
-  void attend(const float* q, int64_t count, float* out, Softmax* softmaxes, float* kept) {
+  void attend(Tokens q, int64_t count, Tokens out, Softmax* softmaxes, float* kept) {
     const int64_t keys = sizes_.keys, width = sizes_.key_width;
-    multiply(rows_of(q, count, width, width),
-             packed_.keys.get(rows_of(k_, keys, width, width), precision_),
+    multiply(rows_of(q.data, count, width, q.token_stride),
+             packed_.keys.get(rows_of(k_.data, keys, width, k_.token_stride), precision_),
              {logits_.data(), stride_, Mode::kOverwrite, true});
-    int64_t significant = 0;
-    for (int64_t query = 0; query < count; ++query) {
-      const float *logits = logits_.data() + query * stride_, scale = scale_;
-      const float largest = softmaxes[query].largest = reduce(
-          keys, -INFINITY, [=](int64_t key) { return logits[key] * scale; },
-          [](float a, float b) { return greater(a, b); });
-      significant += reduce(keys, 0u, significance(query, largest), std::plus());
-    }
     // An entry costs four to five times its share of an fp32 product.
     const int64_t entry_cost = precision_ == Precision::kBfloat ? 12 : 6;
+    int64_t significant = 0;  // counted only until there are too many
+    for (int64_t query = 0; query < count; ++query) {
+      const float *logits = logits_.data() + query * stride_, scale = scale_;
+      const auto scaled = [=](int64_t at) FASTSOD_INLINE { return load(logits + at) * scale; };
+      const float largest = softmaxes[query].largest = reduce(keys, -INFINITY, scaled, kLargest);
+      if (significant * entry_cost > count * keys) continue;
+      const Significance is_significant = significance(query, largest);
+      uint32_t found = 0;
+      for (int64_t key = 0; key < keys; ++key) found += is_significant(key);
+      significant += found;
+    }
     const bool fits = sizes_.kept_words == 0 || 2 * significant <= count * sizes_.kept_words;
     if (significant * entry_cost <= count * keys && fits && keys <= INT32_MAX && may_skip()) {
       std::vector<Entry> own(sizes_.kept_words ? 0 : significant);
@@ -121,11 +126,15 @@ class Attender {
 
   // A NaN value must reach the result however little it weighs.
   bool may_skip() {
-    if (!may_skip_) may_skip_ = is_finite(v_, sizes_.keys * sizes_.value_width);
+    if (may_skip_) return *may_skip_;
+    may_skip_ = true;
+    for (int64_t key = 0; key < sizes_.keys && *may_skip_; ++key) {
+      may_skip_ = is_finite(v_.data + key * v_.token_stride, sizes_.value_width);
+    }
     return *may_skip_;
   }
 
-  void add_significant(int64_t count, float* out, Softmax* softmaxes, Entry* pool) const {
+  void add_significant(int64_t count, Tokens out, Softmax* softmaxes, Entry* pool) const {
     const int64_t keys = sizes_.keys, width = sizes_.value_width;
     Entry* list = pool;
     for (int64_t query = 0; query < count; ++query) {
@@ -150,32 +159,36 @@ class Attender {
       softmax.list_size = sizes_.kept_words ? size : 0;
       for (int32_t i = 0; i < size; ++i) list[i].weight *= softmax.inverse_total;
       combine_rows(
-          list, size, [=](int64_t i) { return list[i].weight; }, v_, width, out + query * width);
+          list, size, [=](int64_t i) { return list[i].weight; }, v_.data, width,
+          out.data + query * out.token_stride, v_.token_stride);
       list += size;
     }
   }
 
-  void add_all(int64_t count, float* out, Softmax* softmaxes, float* kept) {
+  void add_all(int64_t count, Tokens out, Softmax* softmaxes, float* kept) {
     const int64_t keys = sizes_.keys, width = sizes_.value_width;
     for (int64_t query = 0; query < count; ++query) {
       float* weights = logits_.data() + query * stride_;
       const float largest = softmaxes[query].largest, scale = scale_;
-      for_lanes(keys, [=](int64_t key) {
-        weights[key] = exp_nonpositive(below_largest(weights[key], scale, largest));
-      });
-      const float total = reduce(keys, 0.f, [=](int64_t key) { return weights[key]; }, std::plus());
+      const auto weigh = [=](int64_t at) FASTSOD_INLINE {
+        const Vector weight =
+            exp_nonpositive(isa::at_most(load(weights + at) * scale - largest, Vector{}));
+        return store(weight, weights + at), weight;
+      };
+      const float total = reduce(keys, 0, weigh, kSum);
       softmaxes[query] = {largest, 1 / total, 0, 0};
       std::copy_n(weights, sizes_.kept_words, kept + query * sizes_.kept_words);
     }
     multiply(rows_of(logits_.data(), count, keys, stride_),
-             packed_.values.get(columns_of(v_, keys, width, width), precision_), {out, width});
-    for (int64_t query = 0; query < count; ++query, out += width) {
-      const float factor = softmaxes[query].inverse_total;
-      for_lanes(width, [=](int64_t i) { out[i] *= factor; });
+             packed_.values.get(columns_of(v_.data, keys, width, v_.token_stride), precision_),
+             {out.data, out.token_stride});
+    for (int64_t query = 0; query < count; ++query) {
+      float *row = out.data + query * out.token_stride, factor = softmaxes[query].inverse_total;
+      for_lanes(width, [=](int64_t i) { row[i] *= factor; });
     }
   }
 
-  const float *k_, *v_;
+  Tokens k_, v_;
   PackedImage& packed_;
   AttentionSizes sizes_;
   Precision precision_;
@@ -185,15 +198,21 @@ class Attender {
   Buffer logits_;
 };
 
-}  // namespace
+Tokens from(Tokens tokens, int64_t image, int64_t token) {
+  tokens.data += image * tokens.image_stride + token * tokens.token_stride;
+  return tokens;
+}
 
-void attention_forward(const float* q, const float* k, const float* v, float* out,
-                       Softmax* softmaxes, float* kept, AttentionSizes sizes, float scale,
-                       int threads) {
+// `softmaxes` may be null.
+void attend(Tokens q, Tokens k, Tokens v, Tokens out, Softmax* softmaxes, float* kept,
+            AttentionSizes sizes, float scale, int threads) {
   threads = useful_threads(sizes, threads);
   const int64_t parts = parts_per_image(sizes.batch, sizes.queries, threads);
-  const int64_t block = std::clamp<int64_t>(
-      kLogitFloats / threads / sizes.keys / kTileRows * kTileRows, 2 * kTileRows, kBlockQueries);
+  // If the keys and values can stay in the L2 cache, a block's logits leave them room.
+  const bool are_cached = sizes.keys * (sizes.key_width + sizes.value_width) <= kCachedFloats;
+  const int64_t block =
+      std::clamp<int64_t>(kLogitFloats / threads / sizes.keys / kTileRows * kTileRows,
+                          2 * kTileRows, are_cached ? kBlockQueries / 4 : kBlockQueries);
   // One for each task, so that an image's last part to finish frees its factors.
   std::vector<std::shared_ptr<PackedImage>> packed;
   for (int64_t image = 0; image < sizes.batch; ++image) {
@@ -201,16 +220,36 @@ void attention_forward(const float* q, const float* k, const float* v, float* ou
   }
   parallel_for(threads, sizes.batch * parts, [&](int64_t task) {
     const std::shared_ptr<PackedImage> factors = std::move(packed[task]);
-    const int64_t image = task / parts, first_key = image * sizes.keys;
+    const int64_t image = task / parts;
     const Range own = share(sizes.queries, task % parts, parts);
-    Attender attender(k + first_key * sizes.key_width, v + first_key * sizes.value_width, *factors,
-                      sizes, scale, lesser(block, own.size()));
+    Attender attender(from(k, image, 0), from(v, image, 0), *factors, sizes, scale,
+                      lesser(block, own.size()));
     for_blocks(own, block, kTileRows, [&](Range queries) {
       const int64_t first = image * sizes.queries + queries.begin;
-      attender.attend(q + first * sizes.key_width, queries.size(), out + first * sizes.value_width,
-                      softmaxes + first, kept + first * sizes.kept_words);
+      Softmax unwanted[kBlockQueries];
+      attender.attend(from(q, image, queries.begin), queries.size(),
+                      from(out, image, queries.begin), softmaxes ? softmaxes + first : unwanted,
+                      kept + first * sizes.kept_words);
     });
   });
+}
+
+}  // namespace
+
+void attention_forward(const float* q, const float* k, const float* v, float* out,
+                       Softmax* softmaxes, float* kept, AttentionSizes sizes, float scale,
+                       int threads) {
+  const auto dense = [](const float* data, int64_t count, int64_t width) {
+    return Tokens{const_cast<float*>(data), count * width, width};
+  };
+  attend(dense(q, sizes.queries, sizes.key_width), dense(k, sizes.keys, sizes.key_width),
+         dense(v, sizes.keys, sizes.value_width), dense(out, sizes.queries, sizes.value_width),
+         softmaxes, kept, sizes, scale, threads);
+}
+
+void attend_strided(Tokens q, Tokens k, Tokens v, Tokens out, AttentionSizes sizes, float scale,
+                    int threads) {
+  attend(q, k, v, out, nullptr, nullptr, sizes, scale, threads);
 }
 
 }  // namespace fastsod

@@ -96,6 +96,7 @@ FASTSOD_SHARED Vector derivative(Vector x, Activation activation) {
 template <class Element>
 void activate_in_place(Element* values, int64_t rows, int64_t columns, int64_t stride,
                        Activation activation) {
+  if (columns == stride) stride = columns *= rows, rows = 1;
   const auto apply = [=](auto function) FASTSOD_INLINE {
     for (Element* row = values; row < values + rows * stride; row += stride) {
       for_channels(columns, [=](int64_t at, int64_t count) FASTSOD_INLINE {

@@ -46,7 +46,9 @@ MatrixView pair_up(const MatrixView& lines, float* words) {
     for (int64_t line = 0; line < lines.count; ++line) {
       const float* source = lines.data + line * lines.stride;
       float* target = words + line * paired.stride;
-      for_lanes(whole, [=](int64_t i) { target[i] = pair(source[2 * i], source[2 * i + 1]); });
+      for_channels(2 * whole, [=](int64_t at, int64_t count) FASTSOD_INLINE {
+        store(load(source + at, count), reinterpret_cast<Bfloat*>(target) + at, count);
+      });
     }
   } else {
     for (int64_t step = 0; step < whole; ++step) {

@@ -128,6 +128,20 @@ class Tiling {
 
   int64_t count() const { return sizes_.batch * rows_.size() * columns_.size(); }
 
+  // Calls visit(index in `tiles`, image, y, x) with the first pixel of each tile of the result.
+  template <class Visit>
+  FASTSOD_SHARED void for_corners(Range tiles, Visit visit) const {
+    const int64_t across = columns_.size(), down = rows_.size();
+    int64_t column = tiles.begin % across, row = tiles.begin / across % down;
+    int64_t image = tiles.begin / across / down;
+    for (int64_t index = 0; index < tiles.size(); ++index) {
+      visit(index, image, rows_[row], columns_[column]);
+      if (++column < across) continue;
+      column = 0;
+      if (++row == down) row = 0, ++image;
+    }
+  }
+
   // Calls visit(index in `tiles`, pixels) with each tile's pixel numbers, -1 outside the map. They
   // cover `side` by `side` of the input, padding included, or of the output.
   template <class Visit>
@@ -140,24 +154,19 @@ class Tiling {
       }
       return;
     }
-    const int64_t across = columns_.size(), down = rows_.size(), step = sizes_.dilation;
-    const int64_t stride = sizes_.stride, before = of == Side::kInput ? sizes_.side / 2 : 0;
+    const int64_t step = sizes_.dilation, stride = sizes_.stride;
+    const int64_t before = of == Side::kInput ? sizes_.side / 2 : 0;
     const uint64_t height = sizes_.height, width = sizes_.width;
-    int64_t column = tiles.begin % across, row = tiles.begin / across % down;
-    int64_t image = tiles.begin / across / down;
-    for (int64_t index = 0; index < tiles.size(); ++index) {
+    for_corners(tiles, [&](int64_t index, int64_t image, int64_t top, int64_t left) FASTSOD_INLINE {
       for (int i = 0; i < side; ++i) {
-        const uint64_t y = rows_[row] * stride + (i - before) * step;  // Negative ones wrap round.
+        const uint64_t y = top * stride + (i - before) * step;  // Negative ones wrap round.
         for (int j = 0; j < side; ++j) {
-          const uint64_t x = columns_[column] * stride + (j - before) * step;
+          const uint64_t x = left * stride + (j - before) * step;
           pixels[i * side + j] = y < height && x < width ? (image * height + y) * width + x : -1;
         }
       }
       visit(index, pixels);
-      if (++column < across) continue;
-      column = 0;
-      if (++row == down) row = 0, ++image;
-    }
+    });
   }
 
  private:

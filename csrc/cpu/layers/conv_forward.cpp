@@ -73,7 +73,7 @@ struct Convolution {
 
   Scheme scheme;
   ConvSizes sizes;
-  std::vector<TileReader<Element>> inputs;
+  std::vector<Part> inputs;
   const float *packed, *bias;
   const Element* residual;
   Element* out;
@@ -82,49 +82,116 @@ struct Convolution {
   int64_t steps = steps_of(sizes);
   // A direct tile's points lie end to end, and make one long row of one product.
   int64_t inner = steps * scheme.points / scheme.products, row_stride = padded_stride(inner);
-  int64_t product_stride = padded_stride(scheme.products * kPanelWidth);
+  int64_t point_width = panel_width(sizes.outputs, 0);
+  int64_t product_stride = padded_stride(scheme.products * point_width);
 
-  void transform_inputs(const TileReader<Element>& input, int64_t first, Range tiles, float* words,
-                        int64_t plane) const {
+  // One tile, whose pixels lie evenly. An odd last channel is followed by a zero.
+  __attribute__((noinline)) static void transform_tile(Scheme scheme, const Element* corner,
+                                                       int64_t down, int64_t across,
+                                                       int64_t channels, int64_t padded,
+                                                       Factor* row, int64_t point_stride) {
+    if constexpr (Scheme::kIsDirect) {
+      for (int i = 0; i < scheme.side; ++i, corner += down) {
+        for (int j = 0; j < scheme.side; ++j, row += point_stride) {
+          for_channels(channels, [=](int64_t at, int64_t count) FASTSOD_INLINE {
+            store(load(corner + j * across + at, count), row + at, count);
+          });
+          if (padded > channels) row[channels] = Factor{};
+        }
+      }
+    } else {
+      const auto transform = [=](int64_t at, int64_t read, int64_t written) FASTSOD_INLINE {
+        // Opaque, or the compiler would keep every address of the tile, on the stack.
+        int64_t own_down = down, own_across = across;
+        Factor* target = row + at;
+        asm("" : "+r"(own_down), "+r"(own_across), "+r"(target));
+        const Element* source = corner + at;
+        scheme.inputs(
+            [=](int i) FASTSOD_INLINE {
+              return load(source + i / scheme.side * own_down + i % scheme.side * own_across, read);
+            },
+            [&](int, Vector values) FASTSOD_INLINE {
+              store(values, target, written);
+              asm("" : "+r"(target += point_stride));
+            });
+      };
+      int64_t at = 0;
+      for (; at + kLanes <= channels; at += kLanes) transform(at, kLanes, kLanes);
+      if (at < padded) transform(at, channels - at, padded - at);
+    }
+  }
+
+  void transform_inputs(Part input, int64_t first, Range tiles, float* words, int64_t plane) const {
     const int64_t point_stride = (scheme.kIsDirect ? steps : plane) * kPerWord<Element>;
-    // An odd last channel is followed by a zero, which a later part overwrites.
-    const int64_t channels = input.channels,
-                  padded = round_up(first + channels, kPerWord<Element>) - first;
-    const Scheme own = scheme;
-    tiling.for_each(
-        tiles, Side::kInput, own.side, [&](int64_t tile, const int64_t* pixels) FASTSOD_INLINE {
-          const Element* sources[kMostPoints];
-          input.point_at(pixels, own.side * own.side, sources);
-          Factor* row = reinterpret_cast<Factor*>(words + tile * row_stride) + first;
-          for (int64_t at = 0; at < padded; at += kLanes) {
-            own.inputs([&](int i) FASTSOD_INLINE { return load(sources[i] + at, channels - at); },
-                       [=](int point, Vector values) FASTSOD_INLINE {
-                         store(values, row + point * point_stride + at, padded - at);
-                       });
-          }
-        });
+    // The zero after an odd last channel is overwritten by a later part.
+    const int64_t channels = input.channels;
+    const int64_t padded = round_up(first + channels, kPerWord<Element>) - first;
+    const int64_t side = scheme.side, step = sizes.dilation, reach = (side - 1) * step;
+    const int64_t height = sizes.height, width = sizes.width;
+    const Element* map = static_cast<const Element*>(input.map);
+    thread_local std::vector<Element> edge;  // a tile that reaches past the map, with its zeros
+    edge.resize(greater<size_t>(edge.size(), side * side * channels));
+    Element* copy = edge.data();
+    tiling.for_corners(tiles, [&](int64_t tile, int64_t image, int64_t y, int64_t x) {
+      const int64_t top = y * sizes.stride - sizes.side / 2 * step;
+      const int64_t left = x * sizes.stride - sizes.side / 2 * step;
+      const auto pixel = [&](int64_t y, int64_t x) {
+        return map + ((image * height + y) * width + x) * channels;
+      };
+      Factor* row = reinterpret_cast<Factor*>(words + tile * row_stride) + first;
+      if (top >= 0 && left >= 0 && top + reach < height && left + reach < width) {
+        return transform_tile(scheme, pixel(top, left), step * width * channels, step * channels,
+                              channels, padded, row, point_stride);
+      }
+      Element* target = copy;
+      for (int64_t i = top; i <= top + reach; i += step) {
+        for (int64_t j = left; j <= left + reach; j += step, target += channels) {
+          const bool is_inside = i >= 0 && i < height && j >= 0 && j < width;
+          is_inside ? memcpy(target, pixel(i, j), channels * sizeof(Element))
+                    : memset(target, 0, channels * sizeof(Element));
+        }
+      }
+      transform_tile(scheme, copy, side * channels, channels, channels, padded, row, point_stride);
+    });
   }
 
   void write_outputs(Range tiles, const float* products, Range columns) const {
-    const int64_t channels = sizes.outputs, stride = product_stride;
+    constexpr int kTile = Scheme::tile;
+    const int64_t channels = sizes.outputs, step = sizes.dilation, point_stride = point_width;
+    const int64_t height = divide_up(sizes.height, sizes.stride);
+    const int64_t width = divide_up(sizes.width, sizes.stride);
+    const int64_t down = step * width * channels, across = step * channels, stride = product_stride;
     const Activation fused = activation;
+    const bool is_relu = fused.kind == kLeaky && fused.slope == 0;
     const Element* addends = residual;
+    const float* shifts = bias;
     Element* target = out;
-    tiling.for_each(
-        tiles, Side::kOutput, scheme.tile, [&](int64_t tile, const int64_t* pixels) FASTSOD_INLINE {
-          for (int64_t at = columns.begin; at < columns.end; at += kLanes) {
+    const Scheme own = scheme;
+    tiling.for_corners(
+        tiles, [=](int64_t tile, int64_t image, int64_t y, int64_t x) FASTSOD_INLINE {
+          const int64_t corner = ((image * height + y) * width + x) * channels;
+          const bool is_whole = y + (kTile - 1) * step < height && x + (kTile - 1) * step < width;
+          const auto write = [=](int64_t at, int64_t count, auto is_usual) FASTSOD_INLINE {
             const float* sums = products + tile * stride + at - columns.begin;
-            const int64_t count = channels - at;
-            const Vector shift = bias ? load(bias + at, count) : Vector{};
-            scheme.outputs([=](int point)
-                               FASTSOD_INLINE { return load(sums + point * kPanelWidth); },
-                           [=](int i, Vector values) FASTSOD_INLINE {
-                             if (pixels[i] < 0) return;
-                             const int64_t place = pixels[i] * channels + at;
-                             values += addends ? shift + load(addends + place, count) : shift;
-                             store(activate_piecewise(values, fused), target + place, count);
-                           });
+            int64_t own_stride = point_stride, own_down = down, own_across = across;
+            asm("" : "+r"(own_stride), "+r"(own_down), "+r"(own_across) : "r"(sums));
+            const Vector shift = shifts ? load(shifts + at, count) : Vector{};
+            own.outputs([=](int point) FASTSOD_INLINE { return load(sums + point * own_stride); },
+                        [=](int i, Vector values) FASTSOD_INLINE {
+                          const int64_t row = i / kTile, column = i % kTile;
+                          const int64_t place = corner + at + row * own_down + column * own_across;
+                          if (is_usual)
+                            return store(isa::at_least(values + shift, Vector{}), target + place);
+                          if (y + row * step >= height || x + column * step >= width) return;
+                          values += addends ? shift + load(addends + place, count) : shift;
+                          store(activate_piecewise(values, fused), target + place, count);
+                        });
+          };
+          int64_t at = columns.begin;
+          if (is_whole && is_relu && !addends) {
+            for (; at + kLanes <= columns.end; at += kLanes) write(at, kLanes, std::true_type{});
           }
+          for (; at < columns.end; at += kLanes) write(at, channels - at, std::false_type{});
         });
   }
 
@@ -149,7 +216,7 @@ struct Convolution {
         if (is_streamed) lookahead.add(next, 4 * lesser<int64_t>(inner * width, end - next));
         multiply_panel(rows_of(words + point * plane, tiles.size(), inner, row_stride), panel,
                        width, kPrecisionOf<Element>,
-                       {products + point * kPanelWidth, product_stride},
+                       {products + point * point_width, product_stride},
                        is_streamed ? &lookahead : nullptr);
       }
       write_outputs(tiles, products, {column, lesser(column + width, columns.end)});
@@ -163,7 +230,7 @@ struct Convolution {
         __builtin_prefetch(map + at, 0, 2);
       }
     };
-    for (const auto& input : inputs) of(input.map, input.channels);
+    for (const auto& input : inputs) of(static_cast<const Element*>(input.map), input.channels);
     of(residual, sizes.outputs), of(out, sizes.outputs);
   }
 
@@ -223,12 +290,9 @@ void convolve(const std::vector<Part>& parts, const float* packed, const float* 
   if (is_stem(parts, sizes)) return convolve_stem(parts[0].map, weight, finish, sizes, threads);
   with_scheme(sizes, [&](auto scheme, auto element) {
     using Element = decltype(element);
-    std::vector<TileReader<Element>> inputs;
-    for (const Part& part : parts)
-      inputs.push_back({static_cast<const Element*>(part.map), part.channels});
     Convolution<Element, decltype(scheme)>{scheme,
                                            sizes,
-                                           std::move(inputs),
+                                           parts,
                                            packed,
                                            bias,
                                            static_cast<const Element*>(residual),

@@ -1,5 +1,5 @@
-// A convolution of each channel by itself. A run of pixels along a row is kept in registers, so
-// that each value and each tap is read once for all of them.
+// A convolution of each channel by itself, and its gradients. For those, a run of pixels along a
+// row is kept in registers, so that each value and each tap is read once for all of them.
 #include "cpu/layers/depthwise.h"
 
 #include <algorithm>
@@ -14,80 +14,123 @@ namespace {
 constexpr int kRun = 8;                // pixels; every stride divides it
 constexpr int64_t kBlockPixels = 128;  // summed in fp32, before a total in float64
 
+// A line of padding. It is never written, so it takes no memory.
+template <class Element>
+const Element* zeros(int64_t count) {
+  thread_local std::unique_ptr<void, decltype(&free)> line(nullptr, free);
+  thread_local int64_t size = 0;
+  if (count > size) {
+    void* longer = calloc(count, sizeof(Element));
+    if (!longer) throw std::bad_alloc();
+    line.reset(longer), size = count;
+  }
+  return static_cast<const Element*>(line.get());
+}
+
 template <class Element, int kSide, int kStride>
 struct Depthwise {
   static constexpr int kPadding = kSide / 2;
   WindowSizes sizes;
 
-  // A row of one image's result or, transposed, of its input's gradient. It reads that image's
-  // input, or its result's gradient.
-  template <bool kTransposed, class Source = Element>
+  // A row of one image's result. For a vector of channels, the taps stay in registers while the
+  // window slides along the row, and each column that it meets is added to the sums still open.
+  template <class Source>
   static void convolve_row(const DepthwiseRow& call, const WindowSizes& sizes) {
-    const Source* from = static_cast<const Source*>(call.from.data);
+    constexpr int kOpen = (kSide + kStride - 1) / kStride;
+    const int64_t step = call.from.pixel_stride, stride = call.pixel_stride;
+    const int64_t columns = sizes.source.width, width = sizes.target.width,
+                  channels = sizes.channels;
+    const Source* lines[kSide];
+    for (int down = 0; down < kSide; ++down) {
+      const int64_t line = call.y * kStride - kPadding + down;
+      const auto* first = static_cast<const Source*>(call.from.data);
+      lines[down] = line < 0 || line >= sizes.source.height
+                        ? zeros<Source>(columns * step)
+                        : first + (line & call.from.ring_mask) * columns * step;
+    }
     const float *weight = call.layer.weight, *bias = call.layer.bias;
-    const Activation activation =
-        is_piecewise(call.layer.activation) ? call.layer.activation : kNoActivation;
-    const int64_t y = call.y, step = call.from.pixel_stride, ring_mask = call.from.ring_mask;
-    const int64_t stride = call.pixel_stride;
     Element* row = static_cast<Element*>(call.row);
-    constexpr int kBefore = kTransposed ? kPadding / kStride : kPadding;  // columns left of a run
-    constexpr int kColumns =
-        kTransposed ? kBefore + (kRun - 1 + kPadding) / kStride + 1 : (kRun - 1) * kStride + kSide;
-    const Size read = kTransposed ? sizes.target : sizes.source;
-    const int64_t channels = sizes.channels;
-    const int64_t width = kTransposed ? sizes.source.width : sizes.target.width;
+    const auto slide = [=](int64_t at, int64_t count, auto activate) FASTSOD_INLINE {
+      Vector taps[kSide][kSide], sums[kOpen];
+      const Vector shift = bias ? load(bias + at, count) : Vector{};
+#pragma GCC unroll 49
+      for (int tap = 0; tap < kSide * kSide; ++tap) {
+        taps[tap / kSide][tap % kSide] = load(weight + tap * channels + at, count);
+      }
+#pragma GCC unroll 7
+      for (int open = 0; open < kOpen; ++open) sums[open] = shift;
+      // sums[open] is for the result's column x - open.
+      for (int64_t x = 0; x < width + kOpen - 1; ++x) {
+#pragma GCC unroll 2
+        for (int phase = 0; phase < kStride; ++phase) {
+          const int64_t column = x * kStride - kPadding + phase;
+          if (uint64_t(column) >= uint64_t(columns)) continue;
+#pragma GCC unroll 7
+          for (int down = 0; down < kSide; ++down) {
+            const Vector value = load(lines[down] + column * step + at, count);
+#pragma GCC unroll 7
+            for (int tap = phase; tap < kSide; tap += kStride) {
+              sums[tap / kStride] += value * taps[down][tap];
+            }
+          }
+        }
+        if (x >= kOpen - 1)
+          store(activate(sums[kOpen - 1]), row + (x - kOpen + 1) * stride + at, count);
+#pragma GCC unroll 7
+        for (int open = kOpen - 1; open > 0; --open) sums[open] = sums[open - 1];
+        sums[0] = shift;
+      }
+    };
+    // The two usual activations are applied in registers, and the others to the finished row.
+    const Activation activation = call.layer.activation;
+    const bool is_relu = activation.kind == kLeaky && activation.slope == 0;
+    const float low = is_relu ? 0 : -INFINITY;
+    for_channels(call.channels, [=](int64_t at, int64_t count) FASTSOD_INLINE {
+      if (activation.kind == kHardSwish) {
+        return slide(at, count, [](Vector x) FASTSOD_INLINE { return x * hard_sigmoid(x); });
+      }
+      slide(at, count, [=](Vector x) FASTSOD_INLINE { return isa::at_least(x, Vector{} + low); });
+    });
+    if (!is_relu && activation.kind != kHardSwish) {
+      activate_in_place(row, width, call.channels, stride, activation);
+    }
+  }
+
+  // Row y of the gradient of one image's input, from that of its result.
+  void differentiate_row(const Element* from, const float* weight, int64_t y, Element* row) const {
+    constexpr int kBefore = kPadding / kStride;  // columns left of a run
+    constexpr int kColumns = kBefore + (kRun - 1 + kPadding) / kStride + 1;
+    const Size read = sizes.target;
+    const int64_t channels = sizes.channels, width = sizes.source.width;
     for (int64_t x = 0; x < width; x += kRun) {
-      const int64_t first = (kTransposed ? x / kStride : x * kStride) - kBefore;
-      const bool is_inside = first >= 0 && first + kColumns <= read.width;
-      const auto convolve = [=](int64_t at, int64_t count, auto is_known_inside) FASTSOD_INLINE {
-        Vector totals[kRun];
-        const Vector shift = bias ? load(bias + at, count) : Vector{};
-#pragma GCC unroll 8
-        for (int i = 0; i < kRun; ++i) totals[i] = shift;
+      const int64_t first = x / kStride - kBefore;
+      for_channels(channels, [=](int64_t at, int64_t count) FASTSOD_INLINE {
+        Vector totals[kRun] = {};
 #pragma GCC unroll 1
         for (int down = 0; down < kSide; ++down) {
-          const int64_t place = kTransposed ? y + kPadding - down : y * kStride - kPadding + down;
-          const int64_t line = kTransposed ? place / kStride : place;
-          if (place < 0 || line >= read.height || (kTransposed && place % kStride)) continue;
+          const int64_t place = y + kPadding - down, line = place / kStride;
+          if (place < 0 || line >= read.height || place % kStride) continue;
           Vector taps[kSide];
 #pragma GCC unroll 7
           for (int tap = 0; tap < kSide; ++tap)
             taps[tap] = load(weight + (down * kSide + tap) * channels + at, count);
-          const Source* values = from + (line & ring_mask) * read.width * step + at;
+          const Element* values = from + line * read.width * channels + at;
 #pragma GCC unroll 32
           for (int column = 0; column < kColumns; ++column) {
-            if (!is_known_inside && uint64_t(first + column) >= uint64_t(read.width)) continue;
-            const Vector value = load(values + (first + column) * step, count);
+            if (uint64_t(first + column) >= uint64_t(read.width)) continue;
+            const Vector value = load(values + (first + column) * channels, count);
 #pragma GCC unroll 8
             for (int i = 0; i < kRun; ++i) {
-              const int tap =
-                  kTransposed ? i + kPadding - kStride * (column - kBefore) : column - i * kStride;
+              const int tap = i + kPadding - kStride * (column - kBefore);
               if (tap >= 0 && tap < kSide) totals[i] += value * taps[tap];
             }
           }
         }
-        if (!kTransposed) {
-          with_piecewise(activation, [&](auto function) FASTSOD_INLINE {
-#pragma GCC unroll 8
-            for (int i = 0; i < kRun; ++i) totals[i] = function(totals[i]);
-          });
-        }
 #pragma GCC unroll 8
         for (int i = 0; i < kRun; ++i) {
-          if (is_known_inside || x + i < width)
-            store(totals[i], row + (x + i) * stride + at, count);
+          if (x + i < width) store(totals[i], row + (x + i) * channels + at, count);
         }
-      };
-      int64_t at = 0;
-      if (is_inside && x + kRun <= width) {
-        for (; at + kLanes <= call.channels; at += kLanes) convolve(at, kLanes, std::true_type{});
-      } else {
-        for (; at + kLanes <= call.channels; at += kLanes) convolve(at, kLanes, std::false_type{});
-      }
-      if (at < call.channels) convolve(at, call.channels - at, std::false_type{});
-    }
-    if (!kTransposed && !is_piecewise(call.layer.activation)) {
-      activate_in_place(row, width, call.channels, stride, call.layer.activation);
+      });
     }
   }
 
@@ -159,10 +202,10 @@ DepthwiseKernel depthwise_kernel(WindowSizes sizes, bool reads_floats) {
   DepthwiseKernel kernel = nullptr;
   with_layer(sizes, [&](auto layer, auto element) {
     using Kind = decltype(layer);
-    kernel = Kind::template convolve_row<false, decltype(element)>;
+    kernel = Kind::template convolve_row<decltype(element)>;
     // Only a build that multiplies bf16 has bottlenecks of it.
     if constexpr (kMultipliesBfloat) {
-      if (reads_floats) kernel = Kind::template convolve_row<false, float>;
+      if (reads_floats) kernel = Kind::template convolve_row<float>;
     }
   });
   return kernel;
@@ -178,13 +221,13 @@ void depthwise(const void* map, const float* weight, const float* bias, Activati
     share_rows(sizes.batch * height, row_values * sizes.side, threads, [&](Range rows, int64_t) {
       for (int64_t row = rows.begin; row < rows.end; ++row) {
         const Ring image{source + row / height * image_values, sizes.channels, -1};
-        layer.template convolve_row<false>({image,
-                                            {weight, bias, activation},
-                                            sizes.channels,
-                                            row % height,
-                                            target + row * row_values,
-                                            sizes.channels},
-                                           sizes);
+        layer.template convolve_row<decltype(element)>({image,
+                                                        {weight, bias, activation},
+                                                        sizes.channels,
+                                                        row % height,
+                                                        target + row * row_values,
+                                                        sizes.channels},
+                                                       sizes);
       }
     });
   });
@@ -208,10 +251,7 @@ void depthwise_backward(const void* grad_out, const void* map, const float* weig
       const int64_t end = lesser((y + 1) * sizes.stride, sizes.source.height);
       for (int64_t line = y * sizes.stride; line < end; ++line) {
         Element* target = static_cast<Element*>(grad_map) + image + line * line_values;
-        const Ring from{grads + (row - y) * row_values, sizes.channels, -1};
-        layer.template convolve_row<true>(
-            {from, {weight, nullptr, kNoActivation}, sizes.channels, line, target, sizes.channels},
-            sizes);
+        layer.differentiate_row(grads + (row - y) * row_values, weight, line, target);
       }
     };
     const int64_t row_work = row_values * sizes.side;

@@ -33,8 +33,8 @@ void for_vectors(PixelSizes sizes, int threads, Visit visit) {
     const Visit own = visit;  // whose captures no store can then alias
     const int64_t channels = sizes.channels;
     for (int64_t pixel = pixels.begin; pixel < pixels.end; ++pixel) {
-      for (int64_t at = 0; at < channels; at += kLanes)
-        own(pixel * channels + at, at, channels - at);
+      for_channels(channels, [&](int64_t at, int64_t count)
+                                 FASTSOD_INLINE { own(pixel * channels + at, at, count); });
     }
   });
 }

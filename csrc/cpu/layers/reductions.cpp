@@ -7,23 +7,6 @@ namespace {
 
 constexpr int64_t kBlockPixels = 64;  // summed apart, so that a long sum rounds less
 
-FASTSOD_SHARED Vector only_first(Vector values, int64_t count, float others = 0) {
-  Vector places;
-  for (int lane = 0; lane < kLanes; ++lane) places[lane] = lane;
-  return count >= kLanes ? values : places < float(count) ? values : Vector{} + others;
-}
-
-template <class Fold>
-FASTSOD_SHARED float fold_lanes(Vector values, Fold fold) {
-  alignas(64) float lanes[kLanes];
-  store(values, lanes);
-#pragma GCC unroll 4
-  for (int half = kLanes / 2; half > 0; half /= 2) {
-    for_lanes(half, [&](int64_t i) { lanes[i] = fold(lanes[i], lanes[i + half]); });
-  }
-  return lanes[0];
-}
-
 // The sum of term(values) over a pixel's channels.
 template <class Element, class Term>
 FASTSOD_SHARED float sum_of(const Element* pixel, int64_t channels, Term term) {

@@ -17,6 +17,14 @@ void resample(const void* map, Taps down, Taps across, void* out, ResampleSizes 
       const auto mix = [](Taps taps, int64_t index, const auto* sources, int64_t stride,
                           int64_t count, auto* sums) FASTSOD_INLINE {
         const int64_t first = taps.starts[index], end = taps.starts[index + 1];
+        if (end == first + 2) {  // as nearly all of an interpolation's are
+          const auto *a = sources + taps.sources[first] * stride,
+                     *b = sources + taps.sources[first + 1] * stride;
+          const float of_a = taps.weights[first], of_b = taps.weights[first + 1];
+          return for_channels(count, [=](int64_t at, int64_t lanes) FASTSOD_INLINE {
+            store(of_a * load(a + at, lanes) + of_b * load(b + at, lanes), sums + at, lanes);
+          });
+        }
         for (int64_t at = 0; at < count; at += kLanes) {
           Vector total{};
           for (int64_t tap = first; tap < end; ++tap) {
@@ -30,8 +38,9 @@ void resample(const void* map, Taps down, Taps across, void* out, ResampleSizes 
         const Element* image = static_cast<const Element*>(map) +
                                row / sizes.target.height * sizes.source.height * length;
         mix(down, row % sizes.target.height, image, length, length, mixed);
-        for (int64_t x = 0; x < sizes.target.width; ++x, target += channels) {
-          mix(across, x, mixed, channels, channels, target);
+        const Taps own = across;  // which no store can then alias
+        for (int64_t x = 0, width = sizes.target.width; x < width; ++x, target += channels) {
+          mix(own, x, mixed, channels, channels, target);
         }
       }
     });

@@ -5,13 +5,20 @@
 #include <functional>
 #include <vector>
 
-#include "cpu/core/team.h"
+#include "cpu/core/parallel.h"
 
 namespace fastsod {
 
 class Calls {
  public:
   void add(std::function<void(int)> call) { calls_.push_back(std::move(call)); }
+
+  // Adds one call that runs each of these on a thread of its own.
+  void side_by_side(std::vector<Calls> lanes) {
+    add([lanes = std::move(lanes)](int threads) {
+      parallel_for(threads, lanes.size(), [&](int64_t lane) { lanes[lane].run(1); });
+    });
+  }
 
   void run(int threads) const {
     for (const auto& call : calls_) call(threads);

@@ -81,8 +81,7 @@ void mix_columns(const float* row, int64_t channels, const Filter& across, float
             weights[i * span + tap] * *reinterpret_cast<const Quad*>(pixels[i] + tap * channels);
       }
     }
-    for (int i = 0; i < kCount; ++i)
-      *reinterpret_cast<Quad*>(mixed + (x + i) * channels) = sums[i];
+    for (int i = 0; i < kCount; ++i) *reinterpret_cast<Quad*>(mixed + (x + i) * channels) = sums[i];
   };
   int64_t x = 0;
   for (; x + 4 <= width; x += 4) mix(x, std::integral_constant<int, 4>{});

@@ -57,6 +57,24 @@ FASTSOD_SHARED void store(Vector values, Bfloat* target, int64_t count = kLanes)
   write_lanes(isa::to_bfloat(values), target, count);
 }
 
+// With `others` in the lanes from `count` on.
+FASTSOD_SHARED Vector only_first(Vector values, int64_t count, float others = 0) {
+  Vector places;
+  for (int lane = 0; lane < kLanes; ++lane) places[lane] = lane;
+  return count >= kLanes ? values : places < float(count) ? values : Vector{} + others;
+}
+
+template <class Fold>
+FASTSOD_SHARED float fold_lanes(Vector values, Fold fold) {
+  alignas(64) float lanes[kLanes];
+  store(values, lanes);
+#pragma GCC unroll 4
+  for (int half = kLanes / 2; half > 0; half /= 2) {
+    for_lanes(half, [&](int64_t i) { lanes[i] = fold(lanes[i], lanes[i + half]); });
+  }
+  return lanes[0];
+}
+
 // Calls visit(at, count) for each vector of a pixel. For whole ones the compiler knows the count.
 template <class Visit>
 FASTSOD_SHARED void for_channels(int64_t channels, Visit visit) {

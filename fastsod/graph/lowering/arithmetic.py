@@ -99,9 +99,15 @@ def _softmax(
     return builder.add(Softmax(builder.rows_of(features, order)), features.shape, order)
 
 
-def global_mean(builder: Builder, features: Value, keepdim: bool) -> Value:
+def _global_mean(builder: Builder, features: Value, keepdim: bool) -> Value:
     shape = (*features.shape[:2], *[1, 1] * keepdim)
     return builder.add(Mean(builder.map_of(features)), shape)
+
+
+def _mean(builder: Builder, features: Value, dim: object, keepdim: bool = False) -> Value:
+    if not (isinstance(dim, Sequence) and sorted(axis % 4 for axis in dim) == [2, 3]):
+        raise NoKernelError
+    return _global_mean(builder, features, keepdim)
 
 
 ARITHMETIC: dict[str, Function] = {
@@ -123,5 +129,6 @@ ARITHMETIC: dict[str, Function] = {
     "cat": _concatenate,
     "concat": _concatenate,
     "softmax": _softmax,
-    "global_mean": global_mean,
+    "global_mean": _global_mean,
+    "mean": _mean,
 }

@@ -8,7 +8,6 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from fastsod.graph.nests import UntraceableError
 from fastsod.native.activations import NO_ACTIVATION
 from fastsod.native.structs import Activation
 from fastsod.runtime.layers import Elementwise
@@ -140,8 +139,6 @@ class Builder:
 
     def map_of(self, operand: Value | Tensor) -> Map:
         """Of a (B, C, H, W) tensor."""
-        if not isinstance(operand, Value | Tensor):
-            raise UntraceableError("it computes with integers or booleans")
         if len(operand.shape) != 4:
             raise NoKernelError
         value, (batch, channels, height, width) = self.dense(operand, CHANNELS_LAST), operand.shape

@@ -1,6 +1,5 @@
 """Steps for layers. Each function takes the arguments of the one that it is for."""
 
-import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
@@ -21,7 +20,7 @@ from fastsod.ops.layers.activation import Slope, has_one_slope
 from fastsod.ops.layers.maps import Pair, same_on_both_axes
 from fastsod.runtime import layers
 from fastsod.runtime.convolutions import Conv, Depthwise
-from fastsod.runtime.step import Floats, Map, Step
+from fastsod.runtime.step import Floats, Step, View
 
 
 def _bias(bias: object, outputs: int) -> Floats:
@@ -32,9 +31,7 @@ def _add_map(builder: Builder, step: Step, batch: int, channels: int, size: Sequ
     return builder.add(step, (batch, channels, *size), CHANNELS_LAST)
 
 
-def _linear(
-    builder: Builder, features: Value, weight: Tensor, bias: Tensor | None, **_: Any
-) -> Value:
+def _linear(builder: Builder, features: Value, weight: Tensor, bias: Tensor | None) -> Value:
     if (matrix := floats(weight)).ndim != 2:
         raise NoKernelError
     step = Conv((builder.rows_of(features),), matrix[:, None, None], _bias(bias, len(matrix)))
@@ -98,7 +95,6 @@ def _conv2d(
     residual: Value | None = None,
     activation: str = IDENTITY,
     slope: Slope = None,
-    cache: object = None,
 ) -> Value:
     parts = list(features) if isinstance(features, Sequence) else [features]
     result = _convolution(builder, parts, weight, bias, stride, padding, dilation, groups)
@@ -246,19 +242,31 @@ def _lstm_gates(builder: Builder, gates: Value, cell: Value | None) -> list[Valu
 
 def _attention(builder: Builder, q: Value, k: Value, v: Value, scale: float = 1.0) -> Value:
     """Over the last two axes of (..., tokens, width)."""
-    if not (q.shape[:-2] == k.shape[:-2] == v.shape[:-2] and isinstance(scale, float | int)):
+    rank = len(q.shape)
+    is_alike = q.shape[:-2] == k.shape[:-2] == v.shape[:-2]
+    if not (is_alike and rank <= 4 and isinstance(scale, float | int)):
         raise NoKernelError
-    heads = math.prod(q.shape[:-2])
-    maps: list[Map] = [
-        builder.rows_of(item)._replace(batch=heads, height=item.shape[-2]) for item in (q, k, v)
-    ]
-    step = layers.Attention(maps[0], maps[1], maps[2], float(scale))
-    return builder.add(step, (*q.shape[:-1], v.shape[-1]))
+
+    def heads(operand: Value) -> View:
+        value = builder.value_of(operand)
+        if value.layout.stride(-1) != 1 or 0 in value.layout.stride():
+            value = builder.dense(value)
+        view = value.viewed(lambda layout: layout[(None,) * (4 - rank)]).as_view()
+        return view._replace(strides=(*view.strides[:2], max(view.strides[2], 1), 1))
+
+    step = layers.Attention(heads(q), heads(k), heads(v), float(scale))
+    result = builder.add(step, (*step.q.shape[:3], v.shape[-1]), (0, 2, 1, 3))
+    return result.viewed(lambda layout: layout[(0,) * (4 - rank)])
 
 
 def _attend_over_pixels(builder: Builder, query: Value, key: Value, value: Value) -> Value:
-    q, k, v = map(builder.map_of, (query, key, value))
-    return _add_map(builder, layers.Attention(q, k, v, 1.0), q.batch, v.channels, q.size)
+    def tokens(features: Value) -> Value:
+        if features.layout.stride(2) != features.shape[3] * features.layout.stride(3):
+            features = builder.dense(features, CHANNELS_LAST)
+        return features.viewed(lambda layout: layout.flatten(2).transpose(1, 2)[:, None])
+
+    result = _attention(builder, tokens(query), tokens(key), tokens(value))
+    return result.viewed(lambda t: torch.unflatten(t[:, 0], 1, query.shape[2:]).movedim(-1, 1))
 
 
 def _scaled_dot_product_attention(

@@ -26,7 +26,8 @@ _OF_THE_SHAPE = {
     *("device", "layout", "is_floating_point", "is_contiguous", "requires_grad", "is_cuda"),
     *("is_cpu", "is_nested", "is_sparse", "is_meta", "is_complex", "type"),
 }
-_OF_THE_LAYOUT = {"as_strided"}  # A Plan has layouts of its own.
+# A Plan has layouts of its own, and sizes that no value changes.
+_UNPLANNABLE = {"as_strided", "unique", "unique_consecutive"}
 _MAKING_CONSTANTS = {
     *("zeros_like", "ones_like", "full_like", "new_zeros", "new_ones", "new_full", "new_tensor")
 }
@@ -101,9 +102,11 @@ class _Recorder(TorchFunctionMode):
     ) -> Any:
         options = options or {}
         name = (function.__self__ if function.__name__ == "__get__" else function).__name__
+        tensors = _tensors_in((arguments, options))
+        if any(item.dtype != torch.float32 and item in self.variables for item in tensors):
+            self.doubt = "it computes with tensors that are not of fp32"  # Masks give any shape.
         if name in _OF_THE_SHAPE and not (arguments[1:] and name == "type"):
             return function(*arguments, **options)
-        tensors = _tensors_in((arguments, options))
         if not all(id(t) in self.state or t in self.made or t in self.variables for t in tensors):
             self.doubt = "it uses a tensor that was made outside torch's sight"
         read = tensors[1:] if name in _MAKING_CONSTANTS else tensors
@@ -119,7 +122,7 @@ class _Recorder(TorchFunctionMode):
             self._note_update(tensors, versions, self._add_update(function, name, nodes, named))
             if "out" in options or tensors[0] is not arguments[0]:
                 self.doubt = "it writes a result into a tensor of its own"
-        elif name in _OF_THE_LAYOUT or not _tensors_in(result):
+        elif name in _UNPLANNABLE or not _tensors_in(result):
             self.doubt = f"it reads a tensor's values or layout, with {name}"
         elif not isinstance(result, Tensor):
             node = self._add(function, name, nodes, named)

@@ -24,12 +24,6 @@ _VIEWS = {
     "_split_channels",
 }
 _COPIES = {"contiguous", "clone", "detach"}
-# Their results' shapes depend on their inputs' values.
-_RAGGED = {"nonzero", "argwhere", "unique", "unique_consecutive", "masked_select"}
-
-
-class _Unstored:
-    """A result that is not of floats, such as the places of maxima. It is fine if unread."""
 
 
 def _function(node: fx.Node) -> Function:
@@ -38,14 +32,7 @@ def _function(node: fx.Node) -> Function:
 
 def _variables(nest: object) -> list[Value]:
     found: list[Value] = []
-
-    def note(item: object) -> None:
-        if isinstance(item, _Unstored):
-            raise UntraceableError("it computes with tensors that are not of fp32")
-        if isinstance(item, Value):
-            found.append(item)
-
-    fx.node.map_aggregate(nest, note)  # type: ignore[arg-type]
+    fx.node.map_aggregate(nest, lambda item: isinstance(item, Value) and found.append(item))  # type: ignore[arg-type, func-returns-value]
     return found
 
 
@@ -82,7 +69,7 @@ def _foreign(builder: Builder, function: Function, call: Any) -> object:
     example = _applied(function, call, [torch.full_like(item.layout, 0.5) for item in variables])
     is_single = isinstance(example, Tensor)
     examples = [example] if is_single else list(example)
-    stored = [
+    stored = [  # Nothing reads the others, such as the places of maxima.
         index
         for index, item in enumerate(examples)
         if isinstance(item, Tensor) and item.dtype == torch.float32
@@ -106,7 +93,7 @@ def _foreign(builder: Builder, function: Function, call: Any) -> object:
     whole = builder.add(Foreign(tuple(item.as_view() for item in variables), run, count), [count])
     placed = within(whole.layout)
     values = [
-        Value(whole.buffer, placed[index]) if index in placed else _Unstored()
+        Value(whole.buffer, placed[index]) if index in placed else None
         for index in range(len(examples))
     ]
     return values[0] if is_single else values
@@ -114,13 +101,16 @@ def _foreign(builder: Builder, function: Function, call: Any) -> object:
 
 def translate(builder: Builder, node: fx.Node, arguments: Any, options: Any) -> object:
     """The node's result: a `Value`, several, or a constant."""
-    function, name, call = _function(node), name_of(node), (tuple(arguments), dict(options))
+    options = {
+        key: item for key, item in options.items() if key != "cache"
+    }  # A Plan packs its own.
+    function, name, call = _function(node), name_of(node), (tuple(arguments), options)
     if function is operator.getitem and isinstance(arguments[0], list | tuple):
         return arguments[0][arguments[1]]
     if not (variables := _variables(call)):
         return function(*arguments, **options)
-    if name in _RAGGED or any(item.layout.numel() == 0 for item in variables):
-        raise UntraceableError("it has a tensor that may be empty")
+    if any(item.layout.numel() == 0 for item in variables):
+        raise UntraceableError("it has an empty tensor")
     is_torchs = node.op == "call_method" or str(function.__module__).startswith(
         ("torch", "fastsod", "_operator", "builtins")
     )

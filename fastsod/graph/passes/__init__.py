@@ -14,11 +14,12 @@ def run_passes(graph: fx.Graph, is_frozen: bool, keeps_contiguous: bool) -> None
     """
     may_reorder = not has_visible_writes(graph)
     substitution.use_our_layers(graph, may_alias=may_reorder)
-    if is_frozen:
-        freezing.fold_batch_norm(graph)
     if may_reorder:
         algebra.project_values_before_attention(graph)
         algebra.merge_attention_projections(graph)
+    if is_frozen:
+        freezing.fold_batch_norm(graph)
+    if may_reorder:
         algebra.read_concatenation_in_parts(graph, even_if_shared=is_frozen)
         algebra.convolve_before_upsampling(graph)
         fusion.fuse_residual(graph)

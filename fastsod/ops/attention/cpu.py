@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from fastsod.native.structs import SOFTMAX_WORDS, AttentionSizes
+from fastsod.native.structs import AttentionSizes
 from fastsod.ops.dispatch import launch
 from fastsod.ops.tensors import dense_float
 
@@ -16,6 +16,7 @@ from fastsod.ops.tensors import dense_float
 # each query, which hold its first weights or a list of those that matter.
 SMALL_CALL_WEIGHTS = 2**24
 KEPT_WORDS = 1024
+SOFTMAX_WORDS = 4  # the Softmax of csrc/cpu/attention/attention.h
 
 
 def _sizes(q: Tensor, v: Tensor, kept: Tensor) -> AttentionSizes:
