@@ -23,7 +23,7 @@ def resize_reference(values: Values, size: tuple[int, int], resampling: str) -> 
     resized = [
         Image.fromarray(plane).resize(size[::-1], RESAMPLING[resampling]) for plane in planes
     ]
-    result = np.dstack(resized).reshape(*size, *values.shape[2:])
+    result = np.dstack([np.asarray(plane) for plane in resized]).reshape(*size, *values.shape[2:])
     return result.round().astype(np.uint8) if values.dtype == np.uint8 else result
 
 

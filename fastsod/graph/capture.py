@@ -248,7 +248,7 @@ def drawing_nothing() -> Iterator[None]:
     python_state, numpy_state = random.getstate(), np.random.get_state()
     yield
     numpy_after = np.random.get_state()
-    if random.getstate() != python_state or not all(map(np.array_equal, numpy_after, numpy_state)):  # type: ignore[arg-type]
+    if random.getstate() != python_state or not all(map(np.array_equal, numpy_after, numpy_state)):
         random.setstate(python_state)
         np.random.set_state(numpy_state)
         raise UntraceableError("it draws from Python's or NumPy's generator")

@@ -2,7 +2,7 @@
 
 import operator
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 from torch import fx
@@ -15,6 +15,7 @@ from fastsod.ops.layers.max_pool import max_pool2d
 from fastsod.ops.layers.resize import interpolate
 
 Function = Callable[..., Any]
+Item = TypeVar("Item")
 # By the name of a function or method. Each gives a new tensor, which is no view of another.
 _ALLOCATING = {
     *("conv2d", "linear", "batch_norm", "cat", "max_pool2d", "add", "sub", "mul", "truediv"),
@@ -75,6 +76,13 @@ def has_visible_writes(graph: fx.Graph) -> bool:
         for node in graph.nodes
         for target in written_by(node)
     )
+
+
+def found_in(arguments: Any, kind: type[Item]) -> list[Item]:
+    """Those of one type, in order, however they are nested in tuples, lists and dicts."""
+    leaves: list[Any] = []
+    fx.node.map_aggregate(arguments, leaves.append)
+    return [leaf for leaf in leaves if isinstance(leaf, kind)]
 
 
 def only_user(node: fx.Node) -> fx.Node | None:

@@ -29,7 +29,7 @@ class Facts(NamedTuple):
 
     @classmethod
     def from_json(cls, record: Record) -> "Facts":
-        return cls(**record | {"provenance": Provenance.from_json(record["provenance"])})
+        return cls(**record)._replace(provenance=Provenance.from_json(record["provenance"]))
 
 
 class Prepared(NamedTuple):
@@ -44,7 +44,10 @@ class Prepared(NamedTuple):
 
 class Engine(Protocol):
     batch_size: int  # at which it is fastest
-    most_workers: int  # threads that it pays to call it from at once
+
+    @property
+    def most_workers(self) -> int:
+        """How many threads it pays to call it from at once."""
 
     def __call__(
         self, batch: Sequence[Prepared], outputs: Collection[str], threads: int

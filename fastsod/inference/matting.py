@@ -20,8 +20,8 @@ STEEPNESS = 2.5
 
 def _cell_means(maps: Floats) -> Floats:
     """(C, H, W) -> (C, H / CELL, W / CELL)."""
-    rows = sum(maps[:, row::CELL] for row in range(CELL))
-    return np.asarray(sum(rows[:, :, column::CELL] for column in range(CELL)) / CELL**2)  # type: ignore[index]
+    rows = np.add.reduce([maps[:, row::CELL] for row in range(CELL)])
+    return np.asarray(np.add.reduce([rows[:, :, at::CELL] for at in range(CELL)]) / CELL**2)
 
 
 def _blurred(maps: Floats) -> Floats:

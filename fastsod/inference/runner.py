@@ -37,6 +37,8 @@ def _is_watched() -> bool:
 
 
 class Runner:
+    _blueprint: Blueprint | None  # the bundled one, until it is compiled
+
     def __init__(
         self, weights: Weights, device: "str | torch.device", precision: str, image_size: int | None
     ) -> None:
@@ -68,7 +70,7 @@ class Runner:
     def _start(self) -> None:
         """Set up what belongs to this process."""
         self._engines: dict[str, Engine] = {}
-        self._blueprint: Blueprint | None = None
+        self._blueprint = None
         self._locks: dict[int, threading.Lock] = {}  # by process: a fork may copy a held one
 
     def __getstate__(self) -> Record:

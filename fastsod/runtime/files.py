@@ -38,7 +38,8 @@ Arrays = dict[str, NDArray[Any]]
 def _folded(stored: NDArray[Any], first: int, count: int, scale: Floats) -> Floats:
     """(O, I, k, k) -> (O, k, k, count): some of its inputs, with each output scaled."""
     part = stored[:, first : first + count].transpose(0, 2, 3, 1)
-    return np.multiply(part, scale[:, None, None, None], dtype=np.float32, order="C")
+    weight: Floats = np.multiply(part, scale[:, None, None, None], dtype=np.float32, order="C")
+    return weight
 
 
 def _scale_between(stored: NDArray[Any], first: int, weight: Floats) -> Floats | None:

@@ -317,5 +317,5 @@ class WgiFusion(Step):
         maps = (FeatureMap(at(ref), writes_bfloat) for ref in (self.rgb, self.depth, self.residual))
         widths = self.weights[0].shape[1], len(self.weights[-1])
         results = FeatureMap(out, writes_bfloat), Address(out.buffer, self._means_offset)
-        sizes = structs.WgiSizes(*self.rgb.shape, *widths)
+        sizes = structs.WgiSizes(self.rgb.batch, *self.rgb.size, self.rgb.channels, *widths)
         return [("wgi_forward", *maps, structs.WgiWeights(*self.weights), *results, sizes)]

@@ -1,5 +1,6 @@
 """A blueprint compiled for this processor."""
 
+from collections.abc import Mapping
 from functools import partial
 from typing import cast
 
@@ -77,7 +78,7 @@ class Plan:
         elif not isinstance(step, Input):
             self.calls[buffer] = step.compile(self, Address(buffer, 0), writes_bfloat)
 
-    def _convert_field(self, formats: dict[str, bool], name: str, ref: Ref) -> Ref:
+    def _convert_field(self, formats: Mapping[str, bool], name: str, ref: Ref) -> Ref:
         return self._convert(ref, formats[name]) if name in formats else ref
 
     def _convert(self, ref: Ref, to_bfloat: bool) -> Ref:

@@ -185,7 +185,7 @@ void ranking_and_metrics() {
   print("ranking", loss, grad);
 
   Array<uint8_t> saliency(2000), mask(2000), resized(31 * 77);
-  for (int64_t at = 0; at < 2000; ++at) mask[at] = at % 50 > 20 && at > 700;
+  for (size_t at = 0; at < 2000; ++at) mask[at] = at % 50 > 20 && at > 700;
   std::vector<double> rows(2 * kColumns);
   metrics({{saliency, mask, 40, 50}, {saliency, mask, 50, 40}}, rows.data(), {true, true, false},
           kThreads);

@@ -60,8 +60,8 @@ def test_no_plan_has_a_race(checked_library, tmp_path):
     graphs = (blueprint_of(Generated(seed), torch.rand(1, WIDTH, 64, 10)) for seed in range(60))
     blueprints = [item for item in graphs if Foreign not in kinds_of_steps(item)]
     assert len(blueprints) > 3
-    for model in (UNet((8, 16)), LinearProbe(112, embed_dim=48, num_heads=3, depth=1)):
-        blueprints.append(blueprint_of(model, torch.rand(1, 3, 112, 112)))
+    models = UNet((8, 16)), LinearProbe(112, embed_dim=48, num_heads=3, depth=1)
+    blueprints += (blueprint_of(model, torch.rand(1, 3, 112, 112)) for model in models)
     (tmp_path / "blueprints").write_bytes(pickle.dumps(blueprints))
     script = """
 import pickle, sys, numpy

@@ -11,7 +11,13 @@ from fastsod.ops.layers.conv import conv2d, linear
 from fastsod.ops.layers.lstm import lstm_gates
 from fastsod.ops.layers.max_pool import max_pool2d
 from fastsod.ops.layers.resize import MODES, interpolate, sum_resized_taps
-from tests.backends import CPP, REFERENCE, assert_matches_reference, run_on
+from tests.backends import (
+    CPP,
+    REFERENCE,
+    assert_draws_match_reference,
+    assert_matches_reference,
+    run_on,
+)
 
 pytestmark = [
     pytest.mark.parametrize("target", CPP),
@@ -70,9 +76,12 @@ def test_a_packed_filter_joins_its_parts_and_activates(target, dtype, activation
             out = conv2d(parts, weight, bias, padding="same", **options)
         return out + 0 * bias.sum()
 
-    parts = [torch.randn(2, width, 19, 23) for width in (5, 16, 18)]
-    vectors = [torch.randn(40, 39, side, side) / 9, torch.randn(40), torch.tensor([0.25])]
-    assert_matches_reference(op, [*vectors, torch.randn(2, 40, 19, 23), *parts], target, dtype)
+    def draw():
+        parts = [torch.randn(2, width, 19, 23) for width in (5, 16, 18)]
+        vectors = [torch.randn(40, 39, side, side) / 9, torch.randn(40), torch.tensor([0.25])]
+        return [*vectors, torch.randn(2, 40, 19, 23), *parts]
+
+    assert_draws_match_reference(op, draw, 3, target, dtype)
 
 
 @pytest.mark.parametrize(

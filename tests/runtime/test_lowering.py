@@ -1,4 +1,4 @@
-"""Other people's modules in a `Predictor`: as a Plan where one can stand for them, else in torch."""
+"""Other people's modules in a `Predictor`: as a Plan if one can stand for them, else in torch."""
 
 import random
 import warnings
@@ -103,6 +103,7 @@ AS_A_PLAN = {
     "fixed indices": lambda _, x: x[:, [1, 0, 2, 3, 4, 5, 7, 6]].mT,
     "products": lambda _, x: (x @ x.mT / SIDE).softmax(-1) @ x,
     "weights of the input": lambda _, x: F.conv2d(x, x[0, :, :8, :1, None].transpose(0, 1)),
+    "many axes": lambda _, x: x.view(2, 4, 8, 8, 8, 8).permute(5, 3, 1, 4, 2, 0).reshape_as(x),
     "in place": written_in_place,
     "filled zeros": filled_zeros,
 }

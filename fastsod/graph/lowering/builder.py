@@ -37,7 +37,7 @@ class Value:
 
     def memory_order(self) -> list[int]:
         """Its axes, slowest first."""
-        return sorted(range(self.layout.ndim), key=lambda axis: -self.layout.stride(axis))
+        return sorted(range(self.layout.ndim), key=lambda axis: -self.layout.stride()[axis])
 
     def as_view(self) -> View:
         layout = self.layout

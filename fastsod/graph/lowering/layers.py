@@ -63,7 +63,7 @@ def _convolution(
     if is_unpadded and weight.shape[2:] == (step, step) != (1, 1):
         joined = parts[0] if len(parts) == 1 else ARITHMETIC["cat"](builder, parts, 1)
         return _patches(builder, joined, weight, bias)
-    is_depthwise = groups > 1
+    is_depthwise = groups != 1
     if conv.unknown_shape(weight.shape, stride, padding, dilation, groups) or not (step and reach):
         raise NoKernelError
     maps, shifts = tuple(map(builder.map_of, parts)), _bias(bias, len(weight))
@@ -171,8 +171,10 @@ def _max_pool2d(
 
 def _resample(builder: Builder, features: Value, matrices: Sequence[Tensor]) -> Value:
     source, size = builder.map_of(features), Size(*map(len, matrices))
-    down, across = ([item.numpy() for item in resize.compressed(matrix)] for matrix in matrices)
-    step = layers.Resample(source, size, tuple(down), tuple(across))
+    down, across = (
+        (a.numpy(), b.numpy(), c.numpy()) for a, b, c in map(resize.compressed, matrices)
+    )
+    step = layers.Resample(source, size, down, across)
     return _add_map(builder, step, source.batch, source.channels, size)
 
 

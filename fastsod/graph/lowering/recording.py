@@ -16,7 +16,7 @@ from torch.utils.weak import WeakIdKeyDictionary
 
 from fastsod.graph.capture import HOOKS, drawing_nothing
 from fastsod.graph.nests import UntraceableError
-from fastsod.graph.nodes import Function
+from fastsod.graph.nodes import Function, found_in
 from fastsod.graph.program import Snapshot
 from fastsod.graph.views import runs_as_written
 
@@ -33,21 +33,19 @@ _MAKING_CONSTANTS = {
 }
 
 
-def _tensors_in(nest: object) -> list[Tensor]:
-    found: list[Tensor] = []
-    fx.node.map_aggregate(nest, lambda item: isinstance(item, Tensor) and found.append(item))  # type: ignore[arg-type, func-returns-value]
-    return found
-
-
 def _version(tensor: Tensor) -> int:
     """A count of the writes to it, or to any view of it."""
     return 0 if tensor.is_inference() else tensor._version
 
 
-def on_a_copy(function: Function, target: Tensor, *arguments: object, **options: object) -> Tensor:
-    """What an in-place function leaves in its first argument."""
-    function(copy := target.clone(), *arguments, **options)
-    return copy
+def _on_a_copy(function: Function) -> Function:
+    """A function that returns what the in-place one leaves in its first argument."""
+
+    def updated(target: Tensor, *arguments: object, **options: object) -> Tensor:
+        function(copy := target.clone(), *arguments, **options)
+        return copy
+
+    return updated
 
 
 class _Recorder(TorchFunctionMode):
@@ -55,11 +53,11 @@ class _Recorder(TorchFunctionMode):
         super().__init__()
         self.graph, self.doubt = fx.Graph(), ""
         attributes = [value for layer in module.modules() for value in vars(layer).values()]
-        self.state = {id(item): (item, _version(item)) for item in _tensors_in(attributes)}
+        self.state = {id(item): (item, _version(item)) for item in found_in(attributes, Tensor)}
         # By tensor, for as long as it lives: the constants that the call has made, and the node and
         # the version of those that depend on its input.
-        self.made: Any = WeakIdKeyDictionary()  # type: ignore[no-untyped-call]
-        self.variables: Any = WeakIdKeyDictionary()  # type: ignore[no-untyped-call]
+        self.made: Any = WeakIdKeyDictionary()
+        self.variables: Any = WeakIdKeyDictionary()
         self.constants: dict[fx.Node, Tensor] = {}
 
     def bind(self, tensor: Tensor, node: fx.Node) -> None:
@@ -95,14 +93,14 @@ class _Recorder(TorchFunctionMode):
             return self._add(function, name, arguments, {**options, "inplace": False})
         if name.endswith("_") and (method := getattr(Tensor, name[:-1], None)):
             return self._add(method, name[:-1], arguments, options)
-        return self.graph.call_function(on_a_copy, (function, *arguments), options)
+        return self.graph.call_function(_on_a_copy(function), arguments, options)
 
     def __torch_function__(
         self, function: Any, types: object, arguments: Sequence[Any] = (), options: Any = None
     ) -> Any:
         options = options or {}
         name = (function.__self__ if function.__name__ == "__get__" else function).__name__
-        tensors = _tensors_in((arguments, options))
+        tensors = found_in((arguments, options), Tensor)
         if any(item.dtype != torch.float32 and item in self.variables for item in tensors):
             self.doubt = "it computes with tensors that are not of fp32"  # Masks give any shape.
         if name in _OF_THE_SHAPE and not (arguments[1:] and name == "type"):
@@ -112,7 +110,7 @@ class _Recorder(TorchFunctionMode):
         read = tensors[1:] if name in _MAKING_CONSTANTS else tensors
         if not any(item in self.variables for item in read):
             result = function(*arguments, **options)
-            self.made.update((item, None) for item in _tensors_in(result))
+            self.made.update((item, None) for item in found_in(result, Tensor))
             return result
 
         nodes, named = fx.node.map_aggregate((tuple(arguments), options), self.node_of)
@@ -122,7 +120,7 @@ class _Recorder(TorchFunctionMode):
             self._note_update(tensors, versions, self._add_update(function, name, nodes, named))
             if "out" in options or tensors[0] is not arguments[0]:
                 self.doubt = "it writes a result into a tensor of its own"
-        elif name in _UNPLANNABLE or not _tensors_in(result):
+        elif name in _UNPLANNABLE or not found_in(result, Tensor):
             self.doubt = f"it reads a tensor's values or layout, with {name}"
         elif not isinstance(result, Tensor):
             node = self._add(function, name, nodes, named)

@@ -4,7 +4,7 @@ import inspect
 import operator
 from collections.abc import Sequence
 from contextlib import suppress
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch import Tensor, fx
@@ -13,7 +13,7 @@ from fastsod.graph.lowering.arithmetic import ARITHMETIC
 from fastsod.graph.lowering.builder import Builder, NoKernelError, Value
 from fastsod.graph.lowering.layers import LAYERS
 from fastsod.graph.nests import UntraceableError
-from fastsod.graph.nodes import Function, name_of
+from fastsod.graph.nodes import Function, found_in, name_of
 from fastsod.graph.program import exactly
 from fastsod.runtime.step import Floats, Foreign
 
@@ -30,12 +30,6 @@ def _function(node: fx.Node) -> Function:
     return getattr(Tensor, node.target) if isinstance(node.target, str) else node.target
 
 
-def _variables(nest: object) -> list[Value]:
-    found: list[Value] = []
-    fx.node.map_aggregate(nest, lambda item: isinstance(item, Value) and found.append(item))  # type: ignore[arg-type, func-returns-value]
-    return found
-
-
 def _applied(function: Function, call: Any, tensors: Sequence[Tensor]) -> Any:
     """The call, with these in place of its variables."""
     remaining = iter(tensors)
@@ -45,12 +39,19 @@ def _applied(function: Function, call: Any, tensors: Sequence[Tensor]) -> Any:
     return function(*arguments, **options)
 
 
+def _contiguous(builder: Builder, value: Value) -> Value:
+    try:
+        return builder.dense(value)
+    except NoKernelError:  # It has too many axes.
+        return cast(Value, _foreign(builder, Tensor.contiguous, ((value,), {})))
+
+
 def _view(builder: Builder, function: Function, call: Any) -> object:
-    source, *others = _variables(call)
+    source, *others = found_in(call, Value)
     if source is not next(iter(call[0]), None):
         raise NoKernelError
     for make_dense in (False, True):  # Reshaping may need a copy first.
-        source = builder.dense(source) if make_dense else source
+        source = _contiguous(builder, source) if make_dense else source
         with suppress(RuntimeError):
             result = _applied(function, call, [item.layout for item in (source, *others)])
             layouts = [result] if isinstance(result, Tensor) else list(result)
@@ -65,8 +66,11 @@ def _view(builder: Builder, function: Function, call: Any) -> object:
 
 
 def _foreign(builder: Builder, function: Function, call: Any) -> object:
-    variables = _variables(call)
-    example = _applied(function, call, [torch.full_like(item.layout, 0.5) for item in variables])
+    variables = found_in(call, Value)
+    try:
+        example = _applied(function, call, [torch.full_like(v.layout, 0.5) for v in variables])
+    except RuntimeError as error:
+        raise UntraceableError(f"{function.__name__} does not take every input") from error
     is_single = isinstance(example, Tensor)
     examples = [example] if is_single else list(example)
     stored = [  # Nothing reads the others, such as the places of maxima.
@@ -107,7 +111,7 @@ def translate(builder: Builder, node: fx.Node, arguments: Any, options: Any) -> 
     function, name, call = _function(node), name_of(node), (tuple(arguments), options)
     if function is operator.getitem and isinstance(arguments[0], list | tuple):
         return arguments[0][arguments[1]]
-    if not (variables := _variables(call)):
+    if not (variables := found_in(call, Value)):
         return function(*arguments, **options)
     if any(item.layout.numel() == 0 for item in variables):
         raise UntraceableError("it has an empty tensor")

@@ -75,11 +75,11 @@ def _unsupported(
     if not fits:
         return "its arguments do not fit one another"
     check = unknown_shape.__wrapped__ if torch.compiler.is_compiling() else unknown_shape
-    settings = tuple(tuple(item) if isinstance(item, list) else item for item in settings)
+    hashable = [tuple(item) if isinstance(item, list) else item for item in settings]
     is_stem = groups == 1 and weight.shape[2] > 1 and weight.shape[1] < FEWEST_STRIDED_INPUTS
-    if is_stem and settings[0] not in (1, (1, 1)):
+    if is_stem and hashable[0] not in (1, (1, 1)):
         return "PyTorch is as fast for a strided stem"
-    return check(weight.shape, *settings)
+    return check(weight.shape, *hashable)
 
 
 def _signature(parts: Sequence[Tensor], residual: object) -> tuple[object, ...] | None:
