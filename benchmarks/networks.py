@@ -34,8 +34,6 @@ BATCH_SIZES = {"dmsf": 10, "wgi": 2}
 TARGETS = {  # for DMSF-Net and WGI-Net
     "cpu": {
         "predictor": (4, 4),
-        "fp32": (1.5, 2),
-        "bf16": (1.25, 1.5),
         "step": (3, 3),
         "stock step": (1.2, 1.5),
     },
@@ -46,7 +44,7 @@ TARGETS = {  # for DMSF-Net and WGI-Net
         "step": (4, 4),
         "stock step": (1.5, 1.5),
     },
-}[DEVICE] | {"bundled": (20,)}
+}[DEVICE]
 MEMORY_TARGET = 0.6
 
 
@@ -139,28 +137,11 @@ def predictor_rows(name):
     ways = {way: eager_predictor(own.eval(), side, photo, depth) for way, own in stock.items()}
     times = milliseconds({"ours": lambda: predictor(photo, depth), **ways}, 9)
     inputs = [item.to(DEVICE) for item in random_inputs(predictor.model, 1, side)]
-    floor = floor_ms(predictor.model, inputs, predictor.placement.precision)
+    floor = floor_ms(predictor.model, inputs, predictor.runner.precision)
     return [
         row(name, "`Predictor`", "predictor", times["ours"], {way: times[way]}, floor)
         for way in stock
     ]
-
-
-def bundled_rows():
-    """The bundled model against the literal DMSF-Net."""
-    predictor, literal = fastsod.Predictor(), twins("dmsf")[1].to(DEVICE).eval()
-    photo = np.random.default_rng(0).integers(0, 256, (480, 640, 3), np.uint8)
-    ways = {
-        "ours": lambda: predictor(photo),
-        "dmsf, eager fp32": eager_predictor(literal, 224, photo, None),
-    }
-    times, side = milliseconds(ways, 15), predictor.model.config.image_size
-    floor = floor_ms(
-        predictor.model,
-        [torch.rand(1, 3, side, side, device=DEVICE)],
-        predictor.placement.precision,
-    )
-    return [row("bundled", "`Predictor`", "bundled", times.pop("ours"), times, floor)]
 
 
 def onnx_runtime(literal, inputs):
@@ -168,7 +149,7 @@ def onnx_runtime(literal, inputs):
 
     with tempfile.TemporaryDirectory() as folder:
         torch.onnx.export(literal, tuple(inputs), path := f"{folder}/a.onnx", verbose=False)
-        providers = ["CUDAExecutionProvider"] * (DEVICE == "cuda") + ["CPUExecutionProvider"]
+        providers = ["CUDAExecutionProvider", "CPUExecutionProvider"]
         session = InferenceSession(path, providers=providers)
     feed = {
         item.name: values.cpu().numpy()
@@ -185,7 +166,7 @@ def compiled(literal):
 
 
 def inference_rows(name):
-    keep_freed_memory()
+    """For a GPU. On a CPU, benchmarks/inference.py has faster peers."""
     model, literal = (network.eval() for network in twins(name))
     inputs = [
         item.to(DEVICE, memory_format=torch.channels_last)
@@ -199,7 +180,10 @@ def inference_rows(name):
             with torch.no_grad(), autocast(precision):
                 return stock(*inputs)[0][0]
 
-        ways = {"ours": lambda predictor=predictor: predictor.run(*inputs), "compiled": run_stock}
+        ways = {
+            "ours": lambda predictor=predictor: predictor.engine.run(*inputs),
+            "compiled": run_stock,
+        }
         if precision == "fp32":
             exact = run_stock().sigmoid()
             ways["ONNX Runtime"] = onnx_runtime(literal, [item.cpu() for item in inputs])
@@ -307,9 +291,8 @@ def memory_rows(name):
 
 
 PARTS = {
-    "bundled": lambda name: in_fresh_process(bundled_rows) if name == "dmsf" else [],
     "predictor": lambda name: in_fresh_process(predictor_rows, name),
-    "inference": lambda name: in_fresh_process(inference_rows, name),
+    "inference": lambda name: in_fresh_process(inference_rows, name) if DEVICE == "cuda" else [],
     "memory": memory_rows,
     "training": lambda name: in_fresh_process(training_rows, name),
 }

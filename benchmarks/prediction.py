@@ -6,8 +6,8 @@ python -m benchmarks.prediction DATASET [--against PYTHON]
 import argparse
 import collections
 import contextlib
-import itertools
 import io
+import itertools
 import statistics
 import subprocess
 import sys

@@ -69,7 +69,13 @@ def fused(activation, slope):
 
 @pytest.mark.parametrize("activation", ACTIVATIONS)
 @pytest.mark.parametrize("side", [1, 3])
-def test_a_packed_filter_joins_its_parts_and_activates(target, dtype, activation, side, threads):
+def test_a_packed_filter_joins_its_parts_and_activates(
+    target, dtype, activation, side, threads, monkeypatch
+):
+    # F(4, 3) has a wider bound of its own, to which the test above holds it.
+    monkeypatch.setattr(conv_cpu, "conv_sizes", conv_schemes.conv_sizes.__wrapped__)
+    monkeypatch.setattr(conv_schemes, "_best_tile", lambda *_: min(side, 2))
+
     def op(weight, bias, slope, residual, *parts):
         with torch.no_grad():
             options = {"residual": residual, "cache": {}, **fused(activation, slope)}

@@ -78,7 +78,7 @@ def test_a_bottleneck_is_one_call(target, seed):
 @pytest.mark.parametrize("seed", range(30))
 def test_a_convolution_of_parts_with_a_residual_is_finished_in_its_kernel(target, seed):
     draw = random.Random(seed).choice
-    widths = draw([[1], [2], [3], [4], [18], [6, 10], [5, 3], [300, 530]])
+    widths = draw([[1], [2], [3], [4], [18], [6, 10], [5, 3], [5, 16, 18], [300, 530]])
     side, stride = draw([(1, 1), (1, 1), (1, 2), (3, 1), (3, 2), (5, 1), (7, 2)])
     outputs, size = draw([1, 7, 16, 40, 150]), draw([(1, 1), (3, 7), (19, 21)])
     conv = nn.Conv2d(sum(widths), outputs, side, stride, side // 2)
@@ -133,7 +133,7 @@ BETWEEN = {
     "pools": lambda: Of(
         lambda x: [F.max_pool2d(x, 3, 2, 1, 1, True), F.avg_pool2d(x, (3, 2), 2, 1)]
     ),
-    "resized": lambda: Of(lambda x: [F.adaptive_avg_pool2d(x, 3), F.pad(x, (1, -2, 0, 3))]),
+    "resized": lambda: Of(lambda x: [F.adaptive_avg_pool2d(x, (None, 3)), F.pad(x, (1, -2, 0, 3))]),
     "slopes": lambda: Of(lambda a, b, x: b(a(x)), nn.PReLU(22), nn.PReLU()),
     "patches": lambda: Of(
         lambda a, b, x: b(a(x[:1])), nn.Conv2d(22, 9, 4, 4), nn.ConvTranspose2d(9, 5, 2, 2)

@@ -104,6 +104,7 @@ AS_A_PLAN = {
     "products": lambda _, x: (x @ x.mT / SIDE).softmax(-1) @ x,
     "weights of the input": lambda _, x: F.conv2d(x, x[0, :, :8, :1, None].transpose(0, 1)),
     "many axes": lambda _, x: x.view(2, 4, 8, 8, 8, 8).permute(5, 3, 1, 4, 2, 0).reshape_as(x),
+    "scalar": lambda _, x: x - (2 * x.mean()).sigmoid(),
     "in place": written_in_place,
     "filled zeros": filled_zeros,
 }
@@ -120,6 +121,8 @@ IN_TORCH = {
     "through a view": written_through_a_view,
     "stale view": view_of_what_is_written,
     "part of a constant": written_into_part_of_a_constant,
+    "through data": lambda _, x: (x.data.mul_(3), x)[1],
+    "inference mode": torch.inference_mode()(lambda _, x: (2 * x).add_(1)),
     "counter": counting,
     "memory": remembering,
 }

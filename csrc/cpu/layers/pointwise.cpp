@@ -10,7 +10,7 @@ namespace {
 
 // A block of rows meets every panel, so it should stay in the L1 cache if the weight is light, and
 // else in the L2 cache, with enough rows to repay streaming the weight.
-constexpr int64_t kLightWords = 16 * 1024, kBlockWords = 80 * 1024;
+constexpr int64_t kLightWords = 16 * 1024, kBlockWords = 144 * 1024;
 constexpr int64_t kFewestRows = 8 * kTileRows, kMostRows = 32 * kTileRows;
 constexpr int64_t kCachedBytes = 4 << 20;          // Larger maps are fetched ahead.
 constexpr int64_t kProductsPerThread = 96 * 1024;  // With fewer, a helper costs more than it saves.
@@ -45,9 +45,10 @@ void multiply_blocks(const Factor* factors, int64_t factor_count, Range rows, Pa
   const int64_t words = weight.steps * columns.size();
   const bool is_light = words <= kLightWords;
   const int64_t fitting = (is_light ? kLightWords / 4 : kBlockWords) / weight.steps;
-  const int64_t most = is_light && is_uncached ? kFewestRows / 2
-                                               : std::clamp(fitting / kFewestRows * kFewestRows,
-                                                            kFewestRows, kMostRows);
+  const int64_t most = is_light && is_uncached
+                           ? kFewestRows / 2
+                           : std::clamp(fitting / kFewestRows * kFewestRows,
+                                        is_light ? kFewestRows : 2 * kFewestRows, kMostRows);
   const int64_t grain = columns.size() <= kLanes ? 8 : kTileRows;
   thread_local Lookahead own_lookahead;
   Lookahead* lookahead = is_uncached || !is_light ? &own_lookahead : nullptr;

@@ -120,7 +120,9 @@ class Builder:
             largest = max(variables, key=lambda item: item.layout.numel())
             order = largest.viewed(lambda layout: layout.expand(shape)).memory_order()
         views = [
-            self.value_of(item, order).viewed(lambda t: t.expand(shape).permute(*order)).as_view()
+            self.value_of(item, order)
+            .viewed(lambda t: t.expand(shape).permute(tuple(order)))
+            .as_view()
             for item in given.values()
         ]
         operands = dict(zip(given, _merge_axes(views), strict=True))

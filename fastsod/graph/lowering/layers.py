@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -208,18 +207,37 @@ def _sum_resized_taps(
 
 
 def _averaging(
-    pool: Callable[..., Tensor], builder: Builder, features: Value, *settings: Any, **named: Any
+    builder: Builder, features: Value, pool: Callable[..., Tensor], *settings: Any
 ) -> Value:
     """Average pooling treats the axes apart, so its answer to impulses gives each one's matrix."""
-    if len(features.shape) != 4 or named.get("divisor_override") or any(settings[5:]):
+    if len(features.shape) != 4:
         raise NoKernelError
-    height, width = features.shape[2:]
-    eyes = (torch.eye(n, dtype=torch.float64, device="cpu") for n in (height, width))
-    of_rows = pool(next(eyes)[:, :, None].expand(-1, -1, width), *settings, **named)
-    of_columns = pool(next(eyes)[:, None].expand(-1, height, -1), *settings, **named)
-    # A window that counts its padding weighs less than 1. Both answers hold the first one's weight.
-    matrices = of_rows[:, :, 0].T / of_rows[:, 0, 0].sum(), of_columns[:, 0].T
+    matrices = []
+    for axis, length in enumerate(features.shape[2:]):
+        own = (item[-axis] if isinstance(item, Sequence) else item for item in settings)
+        impulses = torch.eye(length, dtype=torch.float64, device="cpu")
+        matrices.append(pool(impulses, *(length if item is None else item for item in own)).T)
     return _resample(builder, features, matrices)
+
+
+def _avg_pool2d(
+    builder: Builder,
+    features: Value,
+    kernel_size: Pair,
+    stride: Pair | None = None,
+    padding: Pair = 0,
+    ceil_mode: bool = False,
+    count_include_pad: bool = True,
+    divisor_override: int | None = None,
+) -> Value:
+    if divisor_override:
+        raise NoKernelError
+    window = (kernel_size, stride or kernel_size, padding, ceil_mode, count_include_pad)
+    return _averaging(builder, features, F.avg_pool1d, *window)
+
+
+def _adaptive_avg_pool2d(builder: Builder, features: Value, output_size: Pair) -> Value:
+    return _averaging(builder, features, F.adaptive_avg_pool1d, output_size)
 
 
 def _pad(
@@ -306,8 +324,8 @@ LAYERS: dict[str, Function] = {
     "batch_norm_act": _batch_norm,
     "layer_norm": _layer_norm,
     "max_pool2d": _max_pool2d,
-    "avg_pool2d": partial(_averaging, F.avg_pool2d),
-    "adaptive_avg_pool2d": partial(_averaging, F.adaptive_avg_pool2d),
+    "avg_pool2d": _avg_pool2d,
+    "adaptive_avg_pool2d": _adaptive_avg_pool2d,
     "interpolate": _interpolate,
     "sum_resized_taps": _sum_resized_taps,
     "pad": _pad,

@@ -26,8 +26,8 @@ _OF_THE_SHAPE = {
     *("device", "layout", "is_floating_point", "is_contiguous", "requires_grad", "is_cuda"),
     *("is_cpu", "is_nested", "is_sparse", "is_meta", "is_complex", "type"),
 }
-# A Plan has layouts of its own, and sizes that no value changes.
-_UNPLANNABLE = {"as_strided", "unique", "unique_consecutive"}
+# A Plan has layouts of its own, and sizes that no value changes. Writes through `data` are hidden.
+_UNPLANNABLE = {"as_strided", "data", "unique", "unique_consecutive"}
 _MAKING_CONSTANTS = {
     *("zeros_like", "ones_like", "full_like", "new_zeros", "new_ones", "new_full", "new_tensor")
 }
@@ -61,6 +61,8 @@ class _Recorder(TorchFunctionMode):
         self.constants: dict[fx.Node, Tensor] = {}
 
     def bind(self, tensor: Tensor, node: fx.Node) -> None:
+        if tensor.is_inference():
+            self.doubt = "it enters inference mode, which hides writes in place"
         node.meta |= {"shape": tensor.shape, "dtype": tensor.dtype}
         self.variables[tensor] = node, _version(tensor)
 
