@@ -4,6 +4,8 @@ Near each edge, the sure pixels on both sides give a local linear rule from colo
 in He et al.'s guided filter. The rules are fitted on a small copy, and applied to every pixel.
 """
 
+import itertools
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -18,19 +20,17 @@ SURE, UNSURE = 0.01, 0.1  # distances from 0 or 1, between which the rule takes 
 STEEPNESS = 2.5
 
 
-def _cell_means(maps: Floats) -> Floats:
-    """(C, H, W) -> (C, H / CELL, W / CELL)."""
-    rows = np.add.reduce([maps[:, row::CELL] for row in range(CELL)])
-    return np.asarray(np.add.reduce([rows[:, :, at::CELL] for at in range(CELL)]) / CELL**2)
-
-
 def _blurred(maps: Floats) -> Floats:
     """The mean of each window's part inside the (C, h, w) maps."""
-    down, across = (
-        (abs(np.arange(n)[:, None] - np.arange(n)) <= WINDOW // 2).astype(np.float32)
-        for n in maps.shape[1:]
-    )
-    return np.asarray((down / down.sum(1)[:, None]) @ maps @ (across / across.sum(0)))
+    for _ in range(2):  # down the columns, which then become the rows
+        sums, counts = maps.copy(), np.ones(maps.shape[1], np.float32)
+        for shift in range(1, WINDOW // 2 + 1):
+            sums[:, shift:] += maps[:, :-shift]
+            sums[:, :-shift] += maps[:, shift:]
+            counts[shift:] += 1
+            counts[:-shift] += 1
+        maps = (sums / counts[:, None]).swapaxes(1, 2)
+    return maps
 
 
 def _solved(matrix: Floats, vector: Floats) -> Floats:
@@ -42,13 +42,21 @@ def _solved(matrix: Floats, vector: Floats) -> Floats:
 
 def _rules(colour: Floats, saliency: Floats) -> Floats:
     """(4, h, w): the slope for each colour, and an offset. Far from an edge, that is the map."""
-    weight, label = np.square(np.square(2 * saliency - 1)) + 1e-3, saliency > 0.5
-    weighted = colour * weight
-    terms = [np.stack([weight, weight * label]), weighted, weighted * label]
-    terms += [weighted * channel for channel in colour]
-    sums = _blurred(np.concatenate([_cell_means(term) for term in terms]))
-    share, mean, with_label, squares = np.split(sums[1:] / sums[0], [1, 4, 7])
-    spread = squares.reshape(3, 3, *share.shape[1:]) - mean[:, None] * mean
+    weight, label = (
+        np.square(np.square(2 * saliency - 1)) + 1e-3,
+        (saliency > 0.5).astype(np.float32),
+    )
+    size, (rows, columns) = (weight.shape[0], weight.shape[1]), np.triu_indices(3)
+    cells, weighted = (size[0] // CELL, size[1] // CELL), colour * weight
+    # Each term is made and reduced by itself, while it is in the cache.
+    terms = itertools.chain(
+        (weight, weight * label, *weighted),
+        (channel * label for channel in weighted),
+        (weighted[row] * colour[column] for row, column in zip(rows, columns, strict=True)),
+    )
+    sums = _blurred(np.stack([resize(term, cells, "area") for term in terms]))
+    share, mean, with_label, products = np.split(sums[1:] / sums[0], [1, 4, 7])
+    spread = products[[[0, 1, 2], [1, 3, 4], [2, 4, 5]], ...] - mean[:, None] * mean
     covariance = with_label - mean * share
     noise = COLOUR_NOISE * np.eye(3, dtype=np.float32)[..., None, None]
     slopes, variance = _solved(spread + noise, covariance), share * (1 - share)
@@ -56,13 +64,13 @@ def _rules(colour: Floats, saliency: Floats) -> Floats:
     offset = share - (slopes * mean).sum(0, keepdims=True)
     # Windows that hold both sides count, and the others hardly at all.
     votes = _blurred(np.concatenate([slopes * variance, offset * variance, explained, variance]))
-    size = saliency.shape[0], saliency.shape[1]
-    rules = np.stack([enlarge(vote, size) for vote in votes[:5] / (votes[5] + 1e-4)])
+    *rules, trust = (enlarge(vote, size) for vote in votes[:5] / (votes[5] + 1e-4))
     doubt = ((0.5 - abs(saliency - 0.5) - SURE) / (UNSURE - SURE)).clip(0, 1)
-    trust = rules[4].clip(0, 1) * doubt
-    rules[:4] *= trust
+    trust = trust.clip(0, 1) * doubt
+    for rule in rules:
+        rule *= trust
     rules[3] += (1 - trust) * saliency
-    return rules[:4]
+    return np.stack(rules)
 
 
 def refine_edges(photo: NDArray[np.uint8], saliency: Floats, threads: int = 1) -> NDArray[np.uint8]:
