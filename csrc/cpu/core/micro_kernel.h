@@ -45,8 +45,9 @@ FASTSOD_SHARED void for_tile(Visit visit) {
   }
 }
 
-template <class Element, int kRows, int kVectors, class Sums>
-FASTSOD_SHARED void finish_tile(Sums& sums, const Finish& finish, int64_t first_row) {
+template <class Element, int kRows, int kVectors>
+FASTSOD_SHARED void finish_tile(Vector (&sums)[kRows][kVectors], const Finish& finish,
+                                int64_t first_row) {
   const int64_t stride = finish.stride, last = finish.columns - (kVectors - 1) * kLanes;
   const auto count = [=](int part) FASTSOD_INLINE { return part + 1 < kVectors ? kLanes : last; };
   if (finish.bias) {
