@@ -11,6 +11,7 @@ from fastsod.graph.capture import HOOKS, Slot, capture
 from fastsod.graph.nests import Nest, Outline, UntraceableError, rebuild
 from fastsod.graph.nodes import name_of, written_by
 from fastsod.graph.passes import run_passes
+from fastsod.graph.passes.freezing import keep_packed_weights
 
 _BOOKKEEPING = frozenset(vars(nn.Module())) - {*HOOKS, "_modules"}
 _RANDOM = (
@@ -115,6 +116,8 @@ class Program:
         # Stock convolutions give channels-last maps too, if their input or their weight is one.
         is_nchw = not (are_inputs_channels_last or any(map(is_channels_last, weights)))
         run_passes(graph, is_frozen, keeps_contiguous=is_nchw)
+        if is_frozen:
+            keep_packed_weights(graph)
         self._slots = _fold_constants(graph, slots) if is_frozen and slots else slots
         self.graph_module = fx.GraphModule(nn.Module(), graph)
 

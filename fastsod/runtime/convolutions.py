@@ -7,6 +7,7 @@ from fastsod.native.conv_schemes import DEPTHWISE_SIDES, SIDES, conv_sizes
 from fastsod.native.structs import (
     Activation,
     BottleneckSizes,
+    ConvSizes,
     Layer,
     Part,
     Size,
@@ -77,11 +78,13 @@ class Conv(Step):
         writes = target.is_bfloat and not keeps_floats
         return Formats({"parts": target.is_bfloat, "residual": writes}, writes)
 
-    def compile(self, target: Target, out: Address, writes_bfloat: bool) -> list[Call]:
+    def sizes(self, is_bfloat: bool) -> ConvSizes:
         first, (outputs, side, _, inputs) = self.parts[0], self.weight.shape
         shapes = (first.batch, inputs, *first.size), (outputs, inputs, side, side)
-        sizes = conv_sizes(*shapes, self.stride, self.dilation, target.is_bfloat, is_packed=True)
-        sizes = sizes._replace(writes_floats=not writes_bfloat)
+        return conv_sizes(*shapes, self.stride, self.dilation, is_bfloat, is_packed=True)
+
+    def compile(self, target: Target, out: Address, writes_bfloat: bool) -> list[Call]:
+        sizes = self.sizes(target.is_bfloat)._replace(writes_floats=not writes_bfloat)
         parts = [Part(at(part), part.channels) for part in self.parts]
         operands = (parts, target.pack(self.weight, sizes), self.bias, at(self.residual))
         if self.is_pointwise or is_piecewise(self.activation):
@@ -145,11 +148,8 @@ class Bottleneck(Step):
         def packed(conv: Conv | None) -> Layer:
             if conv is None:
                 return Layer(None, None, NO_ACTIVATION)
-            outputs, _, _, inputs = conv.weight.shape
-            sizes = conv_sizes(
-                (1, inputs, 1, 1), (outputs, inputs, 1, 1), 1, 1, writes_bfloat, True
-            )
-            return Layer(target.pack(conv.weight, sizes), conv.bias, conv.activation)
+            weight = target.pack(conv.weight, conv.sizes(writes_bfloat))
+            return Layer(weight, conv.bias, conv.activation)
 
         middle = Layer(self.depthwise.weight, self.depthwise.bias, self.depthwise.activation)
         widths = self.source.channels, len(self.project.weight) if self.project else 0

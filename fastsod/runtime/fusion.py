@@ -65,8 +65,11 @@ class _Fuser:
             return replace(maker, activation=step.activation)
         if isinstance(maker, Conv):
             return self.into_conv(maker, step)
-        is_product = isinstance(maker, Elementwise) and not (maker.c or step.b)
-        if is_product and isinstance(maker, Elementwise) and maker.a.shape == step.a.shape:
+        if (
+            isinstance(maker, Elementwise)
+            and not (maker.c or step.b)
+            and maker.a.shape == step.a.shape
+        ):
             return replace(maker, c=step.c, activation=step.activation)
         return None
 

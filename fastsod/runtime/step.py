@@ -56,8 +56,8 @@ class View(NamedTuple):
     strides: tuple[int, ...]
 
     @classmethod
-    def flat(cls, buffer: int, count: int, offset: int = 0) -> "View":
-        return cls(buffer, offset, (1, 1, 1, count), (0, 0, 0, 1))
+    def flat(cls, buffer: int, count: int) -> "View":
+        return cls(buffer, 0, (1, 1, 1, count), (0, 0, 0, 1))
 
     @property
     def end(self) -> int:
@@ -190,15 +190,14 @@ class Blueprint(NamedTuple):
     inputs: tuple[Map, ...]
     outputs: dict[str, Map]
 
-    def pruned(self, *outputs: str) -> "Blueprint":
-        """Without the steps that these outputs, or else all of them, do not need."""
-        kept = {name: self.outputs[name] for name in outputs or self.outputs}
-        needed = {ref.buffer for ref in (*self.inputs, *kept.values())}
+    def pruned(self) -> "Blueprint":
+        """Without the steps that no output needs."""
+        needed = {ref.buffer for ref in (*self.inputs, *self.outputs.values())}
         for buffer, step in reversed(self.steps.items()):
             if buffer in needed:
                 needed.update(ref.buffer for ref in step.refs())
         steps = {buffer: step for buffer, step in self.steps.items() if buffer in needed}
-        return Blueprint(steps, self.inputs, kept)
+        return self._replace(steps=steps)
 
     def check(self) -> None:
         """Raise ValueError unless every step reads only what earlier ones have written."""

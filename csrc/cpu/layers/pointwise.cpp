@@ -167,11 +167,9 @@ void convolve_stem(const void* map, PackedWeight weight, const Finish& finish, C
         for (int64_t column = 0; column < sizes.outputs; column += kPanelWidth) {
           Finish part = finish.from((row + own) * width, column);
           part.columns = lesser<int64_t>(kPanelWidth, sizes.outputs - column);
-          if (!is_piecewise(finish.activation)) part.activation = kNoActivation;
           multiply_panel(windows, weight.panels + column * weight.steps,
                          panel_width(sizes.outputs, column), weight.precision,
                          {nullptr, 0, Mode::kOverwrite, false, &part});
-          if (!is_piecewise(finish.activation)) activate_late(part, width, finish.activation);
         }
       }
     }

@@ -105,10 +105,7 @@ def _foreign(builder: Builder, function: Function, call: Any) -> object:
 
 def translate(builder: Builder, node: fx.Node, arguments: Any, options: Any) -> object:
     """The node's result: a `Value`, several, or a constant."""
-    options = {
-        key: item for key, item in options.items() if key != "cache"
-    }  # A Plan packs its own.
-    function, name, call = _function(node), name_of(node), (tuple(arguments), options)
+    function, name, call = _function(node), name_of(node), (tuple(arguments), dict(options))
     if function is operator.getitem and isinstance(arguments[0], list | tuple):
         return arguments[0][arguments[1]]
     if not (variables := found_in(call, Value)):

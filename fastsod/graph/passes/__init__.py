@@ -28,7 +28,5 @@ def run_passes(graph: fx.Graph, is_frozen: bool, keeps_contiguous: bool) -> None
         algebra.pool_before_relu(graph)
         if not is_frozen:
             fusion.remake_normalised_inputs(graph)
-    if is_frozen:
-        freezing.keep_packed_weights(graph)
     if keeps_contiguous:
         layout.restore_contiguity(graph, may_copy=may_reorder)

@@ -3,16 +3,14 @@
 import math
 from collections.abc import Sequence
 from functools import lru_cache
-from typing import cast
 
 import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from fastsod.native.backend import current_backend
 from fastsod.native.conv_schemes import SIDES
 from fastsod.ops.checks import autocast
-from fastsod.ops.dispatch import REFERENCE, choose_backend, observers
+from fastsod.ops.dispatch import REFERENCE, choose_backend
 from fastsod.ops.layers import conv_cpu, depthwise
 from fastsod.ops.layers.activation import IDENTITY, Slope, activate, has_one_slope
 from fastsod.ops.layers.batch_norm import Recipe
@@ -24,11 +22,9 @@ from fastsod.ops.layers.maps import (
     not_a_map,
     same_on_both_axes,
 )
-from fastsod.ops.registry import in_forward_mode, is_watched
 
 FEWEST_STRIDED_INPUTS = 8  # With fewer, as in a stem, most of each vector would be empty.
 FEWEST_LINEAR_ROWS = 128  # With fewer, packing the weight takes longer than the product.
-MOST_CACHED = 32  # shapes of call, for one layer
 WeightCache = dict[object, object]  # of a weight that will not change: its packed and cast forms
 
 
@@ -82,18 +78,6 @@ def _unsupported(
     return check(weight.shape, *hashable)
 
 
-def _signature(parts: Sequence[Tensor], residual: object) -> tuple[object, ...] | None:
-    """All that decides how a call with fixed weights goes, or None if it must go the long way."""
-    if observers or torch.is_grad_enabled() or is_watched() or in_forward_mode():
-        return None
-    facts: list[object] = [current_backend(), torch.is_autocast_enabled("cpu"), residual is None]
-    for item in parts if residual is None else (*parts, residual):
-        if type(item) is not Tensor:
-            return None
-        facts += item.shape, item.dtype, item.is_cpu
-    return tuple(facts)
-
-
 def conv2d(
     features: Tensor | Sequence[Tensor],
     weight: Tensor,
@@ -117,9 +101,6 @@ def conv2d(
         cache: promises that `weight` and `bias` will not change, so that they are packed only once.
     """
     parts = autocast(features) if isinstance(features, Tensor) else autocast(*features)
-    signature = None if cache is None else _signature(parts, residual)
-    if cache and signature and callable(ready := cache.get(signature)):
-        return cast(Tensor, ready(parts, residual))
     settings = (stride, padding, dilation, groups)
     op = "depthwise" if groups > 1 else "conv"
     backend = choose_backend(op, parts[0], _unsupported(parts, weight, bias, *settings))
@@ -152,11 +133,6 @@ def conv2d(
         out = conv_cpu.convolve_packed(
             parts, weight, bias, added, step, reach, *fused, cache, backend
         )
-        if cache is not None and signature and takes_activation:
-            sizes = conv_cpu.sizes_for(parts[0], weight.shape, step, reach, is_packed=True)
-            if len(cache) > MOST_CACHED:
-                cache.pop(next(key for key, item in list(cache.items()) if callable(item)), None)
-            cache[signature] = conv_cpu.PackedConv.of(cache, bias, *fused, sizes, backend)
     else:
         layer = (step, reach, backend)
         out = _with_gradient(parts, recipes, weight, bias, added, fused[0] == "relu", layer)

@@ -1,14 +1,13 @@
 """The registered ops of dense convolutions, on the C++ kernels."""
 
 from collections.abc import Sequence
-from typing import NamedTuple, cast
 
 import torch
 from torch import Tensor
 
 from fastsod.native.conv_schemes import conv_sizes
 from fastsod.native.extensions import cpu_extension
-from fastsod.native.structs import Activation, ConvSizes, Part
+from fastsod.native.structs import ConvSizes, Part
 from fastsod.ops.checks import check_tensor
 from fastsod.ops.dispatch import launch
 from fastsod.ops.layers.activation import IDENTITY, Slope, for_kernel
@@ -19,7 +18,7 @@ from fastsod.ops.tensors import as_dtype, dense_float, empty_map
 from fastsod.support.errors import InputError
 
 
-def sizes_for(
+def _sizes(
     features: Tensor, weight: torch.Size, stride: int, dilation: int, is_packed: bool = False
 ) -> ConvSizes:
     return conv_sizes(features.shape, weight, stride, dilation, is_bfloat(features), is_packed)
@@ -39,39 +38,6 @@ def _result_size(features: Tensor, stride: int) -> tuple[int, int]:
 
 def _empty_result(features: Tensor, outputs: int, stride: int) -> Tensor:
     return empty_map(features, outputs, _result_size(features, stride))
-
-
-class PackedConv(NamedTuple):
-    """All of a kernel call but its maps. A frozen layer keeps one for each shape that it meets."""
-
-    packed: Tensor
-    bias: Tensor | None  # dense fp32
-    activation: Activation
-    sizes: ConvSizes
-    backend: str
-
-    @classmethod
-    def of(
-        cls,
-        cache: dict[object, object],
-        bias: Tensor | None,
-        activation: str,
-        slope: Slope,
-        sizes: ConvSizes,
-        backend: str,
-    ) -> "PackedConv":
-        """After `convolve_packed` has checked such a call, and filled `cache`."""
-        packed = cast(Tensor, cache[backend, sizes.tile, sizes.is_bfloat])
-        dense_bias = None if bias is None else dense_float(bias)
-        return cls(packed, dense_bias, for_kernel(activation, slope), sizes, backend)
-
-    def __call__(self, parts: Sequence[Tensor], residual: Tensor | None) -> Tensor:
-        packed, bias, activation, sizes, backend = self
-        out = _empty_result(parts[0], sizes.outputs, sizes.stride)
-        inputs = [Part(dense_map(part), part.shape[1]) for part in parts]
-        added = None if residual is None else dense_map(residual)
-        launch("convolve", backend, out.device, inputs, packed, bias, added, activation, out, sizes)
-        return out
 
 
 def _run(
@@ -95,7 +61,11 @@ def _run(
     if residual is not None:
         size = _result_size(parts[0], sizes.stride)
         check_tensor("residual", residual, (sizes.batch, sizes.outputs, *size), *alike)
-    return PackedConv(packed, bias, for_kernel(activation, slope), sizes, backend)(parts, residual)
+        residual = dense_map(residual)
+    out, fused = _empty_result(parts[0], sizes.outputs, sizes.stride), for_kernel(activation, slope)
+    inputs = [Part(dense_map(part), part.shape[1]) for part in parts]
+    launch("convolve", backend, out.device, inputs, packed, bias, residual, fused, out, sizes)
+    return out
 
 
 def _inference(
@@ -110,7 +80,7 @@ def _inference(
     slope: Tensor | None,
     backend: str,
 ) -> Tensor:
-    sizes = sizes_for(parts[0], weight.shape, stride, dilation, is_packed=packed is not None)
+    sizes = _sizes(parts[0], weight.shape, stride, dilation, is_packed=packed is not None)
     packed = _packed(weight, sizes, backend) if packed is None else packed
     return _run(parts, packed, bias, residual, activation, slope, sizes, backend)
 
@@ -130,7 +100,7 @@ def convolve_packed(
     """Without a gradient: the parts are read where they lie, and the packed weight can stay."""
     packed = None
     if cache is not None:
-        sizes = sizes_for(parts[0], weight.shape, stride, dilation, is_packed=True)
+        sizes = _sizes(parts[0], weight.shape, stride, dilation, is_packed=True)
         if (packed := cache.get(key := (backend, sizes.tile, sizes.is_bfloat))) is None:
             packed = cache[key] = _packed(weight, sizes, backend)
     if isinstance(slope, float | int):
@@ -163,7 +133,7 @@ def _forward(
 
 
 def _input_gradient(grad_out: Tensor, weight: Tensor, dilation: int, backend: str) -> Tensor:
-    sizes = sizes_for(grad_out, weight.transpose(0, 1).shape, 1, dilation)
+    sizes = _sizes(grad_out, weight.transpose(0, 1).shape, 1, dilation)
     packed = _packed(weight, sizes, backend, is_transposed=True)
     return _run([grad_out], packed, None, None, IDENTITY, None, sizes, backend)
 
@@ -187,7 +157,7 @@ def _filter_gradients(
     grad_out: Tensor, weight: Tensor, features: Tensor, stride: int, dilation: int, backend: str
 ) -> tuple[Tensor, Tensor]:
     grads = _filter_gradient_outputs(grad_out, weight)
-    sizes = sizes_for(features, weight.shape, stride, dilation)
+    sizes = _sizes(features, weight.shape, stride, dilation)
     maps = (dense_map(features), dense_map(grad_out))
     launch("filter_gradient", backend, weight.device, *maps, *grads, sizes)
     return grads
