@@ -10,7 +10,7 @@ from collections.abc import Callable, Mapping, Sequence
 from itertools import pairwise
 from typing import Any, NamedTuple
 
-from fastsod.native.structs import Size
+from fastsod.native.structs import Part, Size
 from fastsod.runtime.step import Address, Call
 
 BAND_BYTES = 64 * 1024  # of the widest map in a chain
@@ -23,18 +23,18 @@ class Rows(NamedTuple):
 
     size: Size  # of its result, for which a BatchNorm knows only a count: (pixels, 0)
     channels: int
-    sources: list[Address]  # read row by row
+    sources: list[Part]  # read row by row, each at that width
 
 
 def rows_of(calls: Sequence[Call]) -> Rows | None:
     call: Any = calls[0]
     kernel, sizes = call[0] if len(calls) == 1 else None, call[-1]
     if kernel == "convolve" and (sizes.batch, sizes.side, sizes.stride) == (1, 1, 1):
-        sources = [part.map for part in call[1]] + ([call[4]] if call[4] else [])
+        sources = call[1] + ([Part(call[4], sizes.outputs)] if call[4] else [])
         is_light = sizes.inputs * sizes.outputs <= MOST_WEIGHTS
         return Rows(Size(sizes.height, sizes.width), sizes.outputs, sources) if is_light else None
     if kernel == "batch_norm_act":
-        return Rows(Size(sizes.pixels, 0), sizes.channels, [call[1]])
+        return Rows(Size(sizes.pixels, 0), sizes.channels, [Part(call[1], sizes.channels)])
     if kernel == "resample" and sizes.batch == 1:
         return Rows(sizes.target, sizes.channels, [])
     return None
@@ -96,10 +96,16 @@ def find_chains(
             continue
         members, read_in_rows = [last], Counter[int]()
         for member in members:  # which grows
-            whole = {a.buffer for a in rows[member].sources if a.offset}
-            for source in {address.buffer for address in rows[member].sources} - whole:
+            sources: list[Any] = rows[member].sources
+            # Rows line up only if a map is read from its start, and at its own width.
+            whole = {
+                at.buffer
+                for at, channels in sources
+                if at.offset or at.buffer not in rows or channels != rows[at.buffer].channels
+            }
+            for source in {at.buffer for at, _ in sources} - whole:
                 read_in_rows[source] += 1
-                fits = source in rows and rows[source].size in (size, (size.height * size.width, 0))
+                fits = rows[source].size in (size, (size.height * size.width, 0))
                 if fits and source not in kept and read_in_rows[source] == readers[source]:
                     members.append(source)
         widest = max(rows[member].channels for member in members)

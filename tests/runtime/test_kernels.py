@@ -191,3 +191,12 @@ def test_enlarging_is_bilinear_interpolation(target):
         ours, exact = with_reference(target, apply_colour_rules, 3 * rules - 1, photo)
         assert np.abs(ours.astype(int) - exact).max() <= 1
         assert (ours != exact).sum() <= 1 + ours.size / 500
+
+
+def test_a_map_that_is_read_at_another_width_is_not_cut_into_bands(target):
+    def reread(first, second, x):
+        values = first(x).movedim(1, -1).flatten()
+        return second(values[: 80 * 70 * 8].view(1, 80, 70, 8).movedim(-1, 1))
+
+    model = Of(reread, nn.Conv2d(6, 16, 1), nn.Conv2d(8, 4, 1))
+    assert_plan_matches(model, torch.randn(1, 6, 80, 70), backends=[target.backend])
