@@ -3,7 +3,8 @@
 It stands outside `fastsod.ops` because scoring arrays must not import torch.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from importlib import import_module
 from typing import Any, NamedTuple
 
@@ -46,6 +47,17 @@ def check_pixel_count(shape: Sequence[int]) -> None:
         )
 
 
+@contextmanager
+def image_pairs(
+    preds: Sequence[NDArray[Any]], masks: Sequence[NDArray[Any]]
+) -> Iterator[list[ImagePair]]:
+    """Addresses for a kernel, which hold while this lasts."""
+    dense = [
+        [np.ascontiguousarray(plane) for plane in pair] for pair in zip(preds, masks, strict=True)
+    ]
+    yield [ImagePair(pred.ctypes.data, mask.ctypes.data, *mask.shape) for pred, mask in dense]
+
+
 def score_arrays(
     preds: Sequence[NDArray[Any]],
     masks: Sequence[NDArray[Any]],
@@ -54,12 +66,9 @@ def score_arrays(
     threads: int,
 ) -> NDArray[np.float64]:
     """(images, COLUMNS) for uint8 predictions and boolean masks whose sizes have been checked."""
-    dense = [
-        [np.ascontiguousarray(plane) for plane in pair] for pair in zip(preds, masks, strict=True)
-    ]
-    images = [ImagePair(pred.ctypes.data, mask.ctypes.data, *mask.shape) for pred, mask in dense]
-    rows = np.empty((len(images), COLUMNS))
-    cpu_extension(backend).metrics(images, rows.ctypes.data, protocol, threads)
+    rows = np.empty((len(preds), COLUMNS))
+    with image_pairs(preds, masks) as images:
+        cpu_extension(backend).metrics(images, rows.ctypes.data, protocol, threads)
     return rows
 
 

@@ -115,6 +115,7 @@ PYBIND11_MODULE(FASTSOD_MODULE, module) {
   expose(module, "ranking_backward", ranking_backward);
   expose(module, "metrics", metrics);
   expose(module, "score_confusions", score_confusions);
+  expose(module, "boundary_scores", boundary_scores);
   expose(module, "resize_levels", resize_levels);
   expose(module, "packed_filter_words", packed_filter_words);
   expose(module, "pack_filter", pack_filter);

@@ -67,6 +67,24 @@ FASTSOD_SHARED int64_t split_at(uint64_t coordinate_sum, uint64_t foreground, bo
   return whole + (twice_rest > foreground || (is_half && (halves_go_up || whole % 2))) + 1;
 }
 
+// From a raw level to its saliency in [0, 1].
+struct Stretch {
+  int zero, one;  // the raw levels that stand for those
+
+  FASTSOD_SHARED Stretch(int lowest, int highest, bool normalises)
+      : zero(normalises && lowest < highest ? lowest : 0),
+        one(normalises && lowest < highest ? highest : 255) {}
+
+  // These divisions must stay as they are: threshold bins truncate the result, and any other
+  // order of operations moves some levels into the neighbouring bin.
+  FASTSOD_SHARED double operator()(int level) const {
+    const double low = zero / 255., range = one / 255. - low;
+    return (level / 255. - low) / range;
+  }
+};
+
+FASTSOD_SHARED bool is_salient_when_binary(double saliency) { return saliency > 0.5; }
+
 struct Summary {
   uint32_t at_least[2][kLevels + 1];  // pixels of each truth at or above a raw level
   double saliency[kLevels];           // a raw level after min-max stretching
@@ -92,18 +110,17 @@ struct Summary {
       lowest = level;
       highest = greater(highest, level);
     }
-    const bool stretches = normalises && lowest < highest;
-    zero = stretches ? lowest : 0, one = stretches ? highest : 255;
-    // These divisions must stay as they are: threshold bins truncate the result, and any other
-    // order of operations moves some levels into the neighbouring bin.
-    const double low = zero / 255., range = one / 255. - low;
-    for (int level = 0; level < kLevels; ++level) {
-      saliency[level] = (level / 255. - low) / range;
-    }
+    const Stretch stretch(lowest, highest, normalises);
+    zero = stretch.zero, one = stretch.one;
+    for (int level = 0; level < kLevels; ++level) saliency[level] = stretch(level);
   }
 };
 
 FASTSOD_SHARED double ratio_or_zero(double a, double b) { return b == 0 ? 0 : a / b; }
+
+FASTSOD_SHARED double f_measure(double precision, double recall) {
+  return ratio_or_zero(1.3 * precision * recall, 0.3 * precision + recall);
+}
 
 FASTSOD_SHARED double alignment(double decision, double truth) {
   const double enhanced =
@@ -134,7 +151,7 @@ FASTSOD_SHARED void write_decided(const Confusion& counts, const Confusion& for_
   const double recall = ratio_or_zero(hits, n1), specificity = ratio_or_zero(rejections, n0);
   scores[kPrecision * stride] = precision;
   scores[kRecall * stride] = recall;
-  scores[kF * stride] = ratio_or_zero(1.3 * precision * recall, 0.3 * precision + recall);
+  scores[kF * stride] = f_measure(precision, recall);
   scores[kE * stride] = e_measure(for_e);
   scores[kIou * stride] = ratio_or_zero(hits, n1 + false_alarms);
   scores[kDice * stride] = ratio_or_zero(2 * hits, n1 + hits + false_alarms);
@@ -259,7 +276,8 @@ FASTSOD_SHARED void write_scalars(const Counts& counts, const Summary& summary, 
 
   write_decided(confusion_from(summary, adaptive_level(summary, false)),
                 confusion_from(summary, adaptive_level(summary, is_matlab)), row + kAdaptive, 1);
-  const Confusion binary = confusion_where(summary, [](double p) { return p > 0.5; });
+  const Confusion binary =
+      confusion_where(summary, [](double p) { return is_salient_when_binary(p); });
   write_decided(binary, binary, row + kBinary, 1);
   memcpy(row + kBinaryConfusion, &binary, sizeof binary);
 }

@@ -69,6 +69,9 @@ void ranking_backward(const PairEnds* ends, const float* slopes, const float* gr
 void metrics(const std::vector<ImagePair>& images, double* rows, Protocol protocol, int threads);
 // `scores` is (count, kDecided).
 void score_confusions(const Confusion* counts, double* scores, int64_t count);
+// `rows` is (images, 4). A column is computed if its bit in `wanted` is set.
+void boundary_scores(const std::vector<ImagePair>& images, double* rows, int64_t wanted,
+                     bool normalises, int threads);
 double image_weighted_f(const ImagePair& image, const Summary& summary);
 
 struct Size {

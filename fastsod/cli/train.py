@@ -39,22 +39,60 @@ from fastsod.support.host import fit_torch_to_quota
 )
 @click.option("--init", metavar="FILE|RUN", help="Fine-tune these weights, or `bundled`.")
 @click.option(
-    "--model", metavar="NAME", help="dmsf-lite (default), dmsf, wgi-lite, wgi, dmra or an ablation."
+    "--model",
+    metavar="NAME|FILE.py:NAME",
+    help="dmsf-lite (default), dmsf, wgi-lite, wgi, dmra, an ablation, or your own network.",
 )
-@click.option("--backbone", metavar="NAME", help="A timm model, in place of the preset's.")
+@click.option(
+    "--backbone",
+    metavar="NAME",
+    help="In place of the preset's: a timm model, hf-hub:OWNER/NAME or local-dir:FOLDER.",
+)
+@click.option(
+    "--backbone-weights",
+    metavar="FILE|RUN",
+    help="The backbone's state dict, or fastsod's weights, whose encoder is taken.",
+)
+@click.option(
+    "--loss",
+    "saliency_loss",
+    multiple=True,
+    metavar="NAME|FILE.py:NAME",
+    help="On masks: bce (default), structure, or your own. Several are added up.",
+)
+@click.option("--teacher", metavar="FILE|RUN", help="Learn from these weights' maps too.")
+@click.option("--teacher-model", metavar="FILE.py:NAME", help="If the teacher is your own network.")
 @click.option(
     "--pretrained/--no-pretrained",
     default=None,
-    help="Download ImageNet weights for the backbone. Default: yes, except for the demo.",
+    help="Download the backbone's published weights. Default: yes, except for the demo.",
 )
 @click.option("--image-size", type=int, help="The network's input side. Default: the preset's.")
 @click.option("--steps", type=int, help="Default: 20 passes over the data, and at least 300.")
+@click.option("--epochs", type=float, help="Passes over the data, in place of --steps.")
 @click.option("--minutes", type=float, help="A time limit, which the schedule is fitted to.")
 @click.option("--batch-size", type=int, help="Over all processes and passes. Default: 8.")
 @click.option(
     "--accumulate", type=int, help="Spread a batch over this many passes, to save memory."
 )
-@click.option("--learning-rate", type=float, help="The peak rate. Default: 0.01.")
+@click.option(
+    "--learning-rate", type=float, help="The peak rate. Default: 0.01, or less with --init."
+)
+@click.option("--schedule", metavar="NAME", help="linear (default), cosine, polynomial or steps.")
+@click.option(
+    "--layer-decay", type=float, metavar="FACTOR", help="On the rate, for each encoder stage down."
+)
+@click.option("--frozen-stages", type=int, help="How many of the encoder's first do not learn.")
+@click.option("--adapter-rank", type=int, help="Freeze a transformer, and train low-rank adapters.")
+@click.option(
+    "--depth-dropout",
+    type=float,
+    metavar="SHARE",
+    help="Give an RGB-D network zeros for this share of depth maps, and for sets without any.",
+)
+@click.option(
+    "--depth-noise", type=float, metavar="DEVIATION", help="The most, on depth in [0, 1]."
+)
 @click.option(
     "--average", type=float, metavar="DECAY", help="Keep a moving average of the weights."
 )

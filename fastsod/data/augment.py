@@ -1,5 +1,6 @@
 """Random changes to a whole batch at once, on its device. The draws are made on the host."""
 
+from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -8,16 +9,95 @@ from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn import functional as F
 
+from fastsod.data.shrinking import resize
+from fastsod.support.errors import InputError
+
+NOISE_CELLS = 12  # along a side, for the errors of a depth map that span whole regions
 LUMA = (0.299, 0.587, 0.114)
 PASTE_SHRINKING = (1.2, 2.2)
 
 
+class Draws(NamedTuple):
+    """A row for each image."""
+
+    views: NDArray[np.float32]
+    colours: NDArray[np.float32]
+    pastes: NDArray[np.float32]
+
+
 class Augmentation(NamedTuple):
-    zoom: float  # the largest
-    rotation: float  # the largest, in degrees
-    mirror: bool
+    """The trainer's augmentation. Call it on a batch of `SaliencyDataset`, on any device."""
+
+    zoom: float = 272 / 224  # the largest
+    rotation: float = 0  # the largest, in degrees
+    mirror: bool = True
     colour: float = 0  # the largest relative change of saturation, contrast and brightness
-    paste: float = 0  # the share of images that get a second object, from another image
+    paste: float = 0  # the share of images without depth that get a second object, from another
+    depth_dropout: float = 0  # the share of images whose depth is replaced by zeros
+    depth_noise: float = 0  # the largest deviation of the noise on the others' depth
+
+    def __call__(self, batch: Mapping[str, Tensor], seed: int | None = None) -> dict[str, Tensor]:
+        """A new batch. Without a `seed`, the draws follow torch's own generator."""
+        image, mask, depth = batch["image"], batch.get("mask"), batch.get("depth")
+        if not (image.ndim == 4 and image.shape[1] == 3 and image.shape[2] == image.shape[3]):
+            raise InputError(f"image must have shape (B, 3, S, S), not {tuple(image.shape)}")
+        seed = int(torch.randint(2**31, ())) if seed is None else seed
+        random, count = np.random.default_rng(seed), len(image)
+        draws = Draws(*(draw(count, random) for draw in self.drawers()))
+        if depth is not None and (self.depth_dropout or self.depth_noise):
+            planes = depth.float().numpy(force=True).copy()
+            for row, plane in enumerate(planes[:, 0]):
+                self.degrade_depth(plane, [seed, row])
+            depth = to_device(torch.from_numpy(planes), image.device)
+        colour = image if mask is None else torch.cat([image, mask.to(image.dtype)], dim=1)
+        paste_count = count if mask is not None and depth is None else 0
+        draws = draws._replace(pastes=draws.pastes[:paste_count])
+        maps = self.apply(colour, depth, batch.get("valid"), draws, image.shape[2])
+        return {**batch, **{name: item for name, item in maps.items() if name in batch}}
+
+    def drawers(self) -> list[Callable[[int, np.random.Generator], NDArray[np.float32]]]:
+        """In the order of `Draws`."""
+        return [self.random_views, self.random_colours, self.random_pastes]
+
+    def apply(
+        self, colour: Tensor, depth: Tensor | None, valid: Tensor | None, draws: Draws, side: int
+    ) -> dict[str, Tensor]:
+        """The image, the mask, and any depth with its valid pixels, all of that `side`.
+
+        `colour` is (B, 3 or 4, H, W): RGB and a mask, in [0, 1] or uint8. `depth` is for the last
+        rows, and the pastes are for the first.
+        """
+        grid = sampling_grid(to_device(torch.from_numpy(draws.views), colour.device), side)
+        warped = resample(colour, grid)
+        if colour.dtype == torch.uint8:
+            warped.div_(255)
+        paste_objects(warped[: len(draws.pastes)], draws.pastes)
+        maps = {"image": warped[:, :3], "mask": warped[:, 3:]}
+        if self.colour:
+            colours = to_device(torch.from_numpy(draws.colours), colour.device)
+            maps["image"] = recolour(maps["image"], colours)
+        if depth is not None:
+            maps["depth"] = resample(depth, grid := grid[len(grid) - len(depth) :])
+            maps["valid"] = (
+                torch.ones_like(maps["depth"], dtype=torch.bool)
+                if valid is None
+                else resample(valid, grid) > 0.5
+            )
+        return maps
+
+    def degrade_depth(self, nearness: NDArray[np.float32], seed: Sequence[int]) -> None:
+        """Drop an (H, W) map, or add noise to its pixels and its regions, in place."""
+        if not (self.depth_dropout or self.depth_noise):
+            return
+        random = np.random.default_rng(seed)
+        if random.random() < self.depth_dropout:
+            nearness[:] = 0
+        elif self.depth_noise:
+            fine, coarse = random.uniform(0, self.depth_noise, 2)
+            cells = random.standard_normal((NOISE_CELLS,) * 2, np.float32)
+            nearness += coarse * resize(cells, (len(nearness), len(nearness[0])), "bilinear")
+            nearness += fine * random.standard_normal(nearness.shape, np.float32)
+            nearness.clip(0, 1, out=nearness)
 
     def random_colours(self, count: int, random: np.random.Generator) -> NDArray[np.float32]:
         """(count, 3, 4) affine maps of RGB."""
@@ -68,11 +148,19 @@ def recolour(images: Tensor, maps: Tensor) -> Tensor:
     return mixed.clamp_(0, 1).view(images.shape)
 
 
-def paste_objects(rows: Tensor, views: Tensor) -> None:
+def to_device(tensor: Tensor, device: torch.device) -> Tensor:
+    """Without waiting for a GPU, as a copy from pageable memory could."""
+    is_upload = device.type == "cuda" and tensor.is_cpu
+    return (tensor.pin_memory() if is_upload else tensor).to(device, non_blocking=is_upload)
+
+
+def paste_objects(rows: Tensor, views: NDArray[np.float32]) -> None:
     """In (B, 4, S, S) photos with masks, give each that has a view the object of the one before."""
-    if chosen := views[:, 0, 0].isfinite().nonzero()[:, 0].tolist():
-        grid = sampling_grid(views[chosen].to(rows.device), rows.shape[2])
-        donors = resample(rows[[row - 1 for row in chosen]], grid, padding="zeros")
-        opacity = donors[:, 3:].clone()
+    if chosen := np.flatnonzero(np.isfinite(views[:, 0, 0])).tolist():
+        grid = sampling_grid(to_device(torch.from_numpy(views[chosen]), rows.device), rows.shape[2])
+        # Row by row, since indexing by a list would copy it to the device, and wait.
+        donors = resample(torch.stack([rows[row - 1] for row in chosen]), grid, padding="zeros")
+        opacities = donors[:, 3:].clone()
         donors[:, 3] = 1
-        rows[chosen] = rows[chosen].lerp(donors, opacity)
+        for row, donor, opacity in zip(chosen, donors, opacities, strict=True):
+            rows[row].lerp_(donor, opacity)

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from fastsod.data.augment import Augmentation, paste_objects, recolour, resample, sampling_grid
+from fastsod.data.augment import Augmentation, Draws, to_device
 from fastsod.data.decoding import Values
 from fastsod.data.order import SampleOrder
 from fastsod.data.store import Store
@@ -35,11 +35,9 @@ class Stacked(NamedTuple):
     colour: Tensor  # (B, S, S, 4) uint8
     nearness: Tensor | None  # (D, S, S)
     valid: Tensor | None  # like nearness, only if there are holes
-    views: Tensor
+    draws: Draws  # with pastes only for the rows without depth, which one would make wrong
     mask_count: int | None
     seed: int
-    colours: Tensor
-    pastes: Tensor  # for the rows without depth, which a pasted object would make wrong
 
 
 @dataclass(frozen=True)
@@ -53,6 +51,7 @@ class Batches:
     device: torch.device
     parts: Sequence[int] = (0,)
     part_count: int = 1
+    depth_is_input: bool = False  # Every row then has depth, which is zeros where none is known.
 
     def _stacked(self, arrays: Sequence[Values], dtype: torch.dtype, *width: int) -> Tensor:
         shape = (len(arrays), self.store.side, self.store.side, *width)
@@ -64,52 +63,47 @@ class Batches:
     def stack(self, step: int, part: int) -> Stacked:
         whole = self.order(step)
         random = np.random.default_rng([*self.order.seed, 3, step])
-        views = self.augmentation.random_views(len(whole), random)[part :: self.part_count]
+        draw_views, *later_draws = self.augmentation.drawers()
+        drawn = [draw_views(len(whole), random)]
         seed = int(random.integers(2**31)) + part
-        colours, pastes = (
-            torch.from_numpy(draw(len(whole), random)[part :: self.part_count].copy())
-            for draw in (self.augmentation.random_colours, self.augmentation.random_pastes)
-        )
+        drawn += [draw(len(whole), random) for draw in later_draws]
+        views, colours, pastes = (rows[part :: self.part_count].copy() for rows in drawn)
         samples = whole[part :: self.part_count]
         decoded = [self.store[sample] for sample in samples]
         depths = [item for item in decoded if item.nearness is not None]
         nearness = valid = None
-        if whole[-1].depth is not None:
+        if self.depth_is_input:
+            planes = [np.zeros(()) if item.nearness is None else item.nearness for item in decoded]
+            nearness = self._stacked(planes, torch.float32)
+            places = range(part, len(whole), self.part_count)
+            for row, place in list(zip(nearness.numpy(), places, strict=True))[
+                len(places) - len(depths) :
+            ]:
+                self.augmentation.degrade_depth(row, [*self.order.seed, 4, step, place])
+        elif whole[-1].depth is not None:
             nearness = self._stacked([np.asarray(item.nearness) for item in depths], torch.float32)
-        if any(item.valid is not None for item in depths):
-            planes = [np.array(True) if item.valid is None else item.valid for item in depths]
-            valid = self._stacked(planes, torch.bool)
+        if not self.depth_is_input and any(item.valid is not None for item in depths):
+            known = [np.array(True) if item.valid is None else item.valid for item in depths]
+            valid = self._stacked(known, torch.bool)
         return Stacked(
             self._stacked([item.colour for item in decoded], torch.uint8, 4),
             nearness,
             valid,
-            torch.from_numpy(views.copy()),
-            None if whole[0].mask is None else sum(item.mask is not None for item in samples),
+            Draws(views, colours, pastes[: len(samples) - len(depths)]),
+            sum(item.has_saliency for item in samples) if whole[0].has_saliency else None,
             seed,
-            colours,
-            pastes[: len(samples) - len(depths)],
         )
 
     def augment(self, stacked: Stacked) -> Batch:
-        def moved(tensor: Tensor) -> Tensor:
-            return tensor.to(self.device, non_blocking=True)
-
-        grid = sampling_grid(moved(stacked.views), self.side)
-        colour = moved(stacked.colour).permute(0, 3, 1, 2)
-        colour = resample(colour[:, :3] if stacked.mask_count is None else colour, grid).div_(255)
-        paste_objects(colour[: len(stacked.pastes)], stacked.pastes)
-        image = colour[:, :3]
-        if self.augmentation.colour:
-            image = recolour(image, moved(stacked.colours))
-        mask = None if stacked.mask_count is None else colour[: stacked.mask_count, 3:]
-        depth = valid = None
-        if stacked.nearness is not None:
-            grid = grid[len(grid) - len(stacked.nearness) :]
-            depth = resample(moved(stacked.nearness)[:, None], grid)
-            valid = torch.ones_like(depth, dtype=torch.bool)
-            if stacked.valid is not None:
-                valid = resample(moved(stacked.valid)[:, None], grid) > 0.5
-        return Batch(image, mask, depth, valid, stacked.seed)
+        colour = to_device(stacked.colour, self.device).permute(0, 3, 1, 2)
+        depth, valid = (
+            None if planes is None else to_device(planes, self.device)[:, None]
+            for planes in (stacked.nearness, stacked.valid)
+        )
+        colour = colour[:, :3] if stacked.mask_count is None else colour
+        maps = self.augmentation.apply(colour, depth, valid, stacked.draws, self.side)
+        mask = None if stacked.mask_count is None else maps["mask"][: stacked.mask_count]
+        return Batch(maps["image"], mask, maps.get("depth"), maps.get("valid"), stacked.seed)
 
     def stream(self, first_step: int) -> Generator[list[Batch], None, None]:
         """This process's parts of each step's batch, without end."""

@@ -63,11 +63,22 @@ class Reading:
 
 
 @dataclass(frozen=True, slots=True)
+class TeacherMap:
+    path: Path
+    weight: float  # its share of the target, beside a mask's
+
+
+@dataclass(frozen=True, slots=True)
 class Sample:
     image: Path
     mask: Path | None
     depth: Path | None
     reading: Reading
+    teacher: TeacherMap | None = None
+
+    @property
+    def has_saliency(self) -> bool:
+        return self.mask is not None or self.teacher is not None
 
     def read_mask(self) -> Mask | None:
         return None if self.mask is None else self.reading.mask(self.mask, self.image)

@@ -3,7 +3,7 @@
 import re
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Literal, NamedTuple, TypeVar
 
@@ -119,6 +119,11 @@ class LayoutFinder:
                     return self._with_sought([Layout(str(path), folders, path)], path)
             raise InputError(f"{path} lies in no dataset; give the dataset, and --split the list")
         return []
+
+    def labelled_or_not(self, path: Path, problems: list[str]) -> list[Layout]:
+        """As a call, except that a folder of photos alone will do."""
+        is_labelled = replace(self, notes=[])(path, [])
+        return (self if is_labelled else replace(self, sought="image"))(path, problems)
 
     def _pass_over(self, reason: str, names: Sequence[object]) -> None:
         if names and (note := f"Not used, {reason}: {name_some(names, 10)}") not in self.notes:

@@ -22,8 +22,8 @@ class SampleOrder:
 
     def __init__(self, samples: Sequence[Sample], batch_size: int, seed: Sequence[int]) -> None:
         self.seed = tuple(seed)
-        self.masked = [sample for sample in samples if sample.mask is not None]
-        self.depth_only = [sample for sample in samples if sample.mask is None]
+        self.masked = [sample for sample in samples if sample.has_saliency]
+        self.depth_only = [sample for sample in samples if not sample.has_saliency]
         self.depth_only_count = batch_size if self.depth_only else 0
         if self.masked and self.depth_only:
             if batch_size < 2:
@@ -33,6 +33,11 @@ class SampleOrder:
             share = min(len(self.depth_only) / len(samples), LARGEST_DEPTH_ONLY_SHARE)
             self.depth_only_count = max(1, int(share * batch_size))
         self.masked_count = batch_size - self.depth_only_count
+
+    @property
+    def steps_a_pass(self) -> float:
+        """Over the samples with masks, if there are any."""
+        return len(self.masked or self.depth_only) / (self.masked_count or self.depth_only_count)
 
     def _take(self, pool: Sequence[Sample], count: int, step: int, stream: int) -> list[Sample]:
         places = (divmod(place, len(pool)) for place in range((step - 1) * count, step * count))

@@ -17,7 +17,7 @@ from fastsod.support.threads import map_in_threads
 
 
 class Decoded(NamedTuple):
-    colour: NDArray[np.uint8]  # (S, S, 4): RGB, then the mask if there is one
+    colour: NDArray[np.uint8]  # (S, S, 4): RGB, then the saliency to learn, if there is one
     nearness: NDArray[np.float32] | None  # (S, S)
     valid: NDArray[np.bool_] | None  # (S, S), only if the depth has holes
 
@@ -33,6 +33,10 @@ def decode(sample: Sample, side: int, resampling: str) -> Decoded:
     colour = resize(colour)
     if mask is not None:
         colour[..., 3] = resize(mask)
+    if sample.teacher is not None:
+        taught = resize(np.asarray(Image.open(sample.teacher.path)))
+        weight = sample.teacher.weight if sample.mask else 1
+        colour[..., 3] = np.rint(weight * taught + (1 - weight) * colour[..., 3])
     if (depth := sample.read_depth()) is None:
         return Decoded(colour, None, None)
     valid = None if depth.valid.all() else resize(depth.valid * np.uint8(255)) > 127

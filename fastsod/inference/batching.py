@@ -15,6 +15,7 @@ from fastsod.data.dataset import Sample
 from fastsod.inference.engine import Prepared
 from fastsod.inference.predictor import Predictor
 from fastsod.inference.renderings import Prediction
+from fastsod.inference.stand_in_depth import StandIn, zeros
 from fastsod.support.threads import map_in_threads
 
 Item = TypeVar("Item")
@@ -62,13 +63,25 @@ def predict_each(
     )
 
 
+def prepare_sample(
+    predictor: Predictor, sample: Sample, stand_in: StandIn | None = None
+) -> Prepared:
+    """A network that reads depth gets the `stand_in`'s, or the sample's, or else zeros."""
+    if not predictor.facts.reads_depth:
+        return predictor.prepare(sample.image)
+    if stand_in is None and sample.depth is not None:
+        return predictor.prepare(sample.image, sample.depth, sample.reading)
+    depth = (stand_in or zeros)(sample.image, predictor.facts.image_size)
+    return predictor.prepare_photo(sample.image)._replace(depth=predictor.shrink(depth))
+
+
 def predict_samples(
-    predictor: Predictor, samples: Sequence[Sample]
+    predictor: Predictor, samples: Sequence[Sample], stand_in: StandIn | None = None
 ) -> Iterator[NDArray[np.float32]]:
     return predict_each(
         predictor,
         samples,
-        lambda sample: predictor.prepare(sample.image, sample.depth, sample.reading),
+        lambda sample: prepare_sample(predictor, sample, stand_in),
         lambda _, prediction: prediction.saliency(),
         count=len(samples),
     )

@@ -13,13 +13,13 @@ WARM_UP_CALLS = 2  # They pack weights and compile kernels, which a graph cannot
 class _Recording(NamedTuple):
     graph: torch.cuda.CUDAGraph
     inputs: list[Tensor]
-    output: Tensor
+    output: dict[str, Tensor]
 
 
 class CudaGraph:
     """Calls `function`, and on a GPU records a graph for each set of shapes that keeps coming."""
 
-    def __init__(self, function: Callable[..., Tensor]) -> None:
+    def __init__(self, function: Callable[..., dict[str, Tensor]]) -> None:
         self.function = function
         self._calls: dict[tuple[torch.Size, ...], int] = {}
         self._recordings: dict[tuple[torch.Size, ...], _Recording] = {}
@@ -35,7 +35,7 @@ class CudaGraph:
             output = self.function(*buffers)
         return _Recording(graph, buffers, output)
 
-    def __call__(self, *inputs: Tensor) -> Tensor:
+    def __call__(self, *inputs: Tensor) -> dict[str, Tensor]:
         if not inputs[0].is_cuda:
             return self.function(*inputs)
         shapes = tuple(item.shape for item in inputs)
@@ -49,4 +49,4 @@ class CudaGraph:
             for buffer, item in zip(recording.inputs, inputs, strict=True):
                 buffer.copy_(item)
             recording.graph.replay()
-            return recording.output.clone()
+            return {name: item.clone() for name, item in recording.output.items()}

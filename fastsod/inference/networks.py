@@ -1,7 +1,7 @@
 """A predictor's side of a torch module: its own copy, its facts and its blueprint."""
 
-import copy
 from functools import partial
+from pathlib import Path
 
 import torch
 from torch import Tensor, nn
@@ -9,24 +9,14 @@ from torch.nn.utils import prune
 
 from fastsod.graph.lowering import lower
 from fastsod.inference.engine import Facts
-from fastsod.models import Network
-from fastsod.models.adapter import AdaptedNetwork
-from fastsod.models.presets import at_size, check_image_size
+from fastsod.models import Network, load_model
+from fastsod.models.own import OwnNetwork, Source, copy_of
 from fastsod.runtime.step import Blueprint
 from fastsod.support.errors import InputError
 
-DEFAULT_IMAGE_SIZE = 256  # for a module that does not state one
-
 
 def _own_copy(model: nn.Module) -> nn.Module:
-    # Pruning and weight normalisation leave results on their layers, which cannot be deep-copied.
-    derived = {
-        id(value): value.detach().clone()
-        for layer in model.modules()
-        for value in vars(layer).values()
-        if isinstance(value, Tensor) and not value.is_leaf
-    }
-    own = copy.deepcopy(model, derived)
+    own = copy_of(model)
     for name in dict(own.named_buffers()):  # Pruning's hooks would keep layers from fusing.
         path, _, mask = name.rpartition(".")
         if mask.endswith("_mask") and prune.is_pruned(layer := own.get_submodule(path)):
@@ -34,33 +24,29 @@ def _own_copy(model: nn.Module) -> nn.Module:
     return own
 
 
-def own_network(module: object) -> nn.Module:
-    """A copy in fp32 that nothing else changes."""
-    if not isinstance(module, nn.Module):
-        raise InputError(
-            f"weights must be a path or a torch.nn.Module, not {type(module).__name__}"
-        )
+def open_network(weights: object, source: Source | None, image_size: int | None) -> Network:
+    """In fp32 and evaluation mode, at that input size if one is given, and shared with nobody."""
     with torch.inference_mode(False):
-        return _own_copy(module).float()
-
-
-def as_network(module: nn.Module, image_size: int | None) -> Network:
-    """In evaluation mode, and at that input size if one is given."""
-    if not isinstance(module, Network):
-        check_image_size(side := DEFAULT_IMAGE_SIZE if image_size is None else image_size)
-        return AdaptedNetwork(module, side).eval()
-    if image_size is not None:
-        resized = at_size(module.config, image_size)
-        if resized.encoder_size != module.config.encoder_size:
-            raise InputError(f"these weights' backbone does not take a size of {image_size}")
-        module.config = resized
-    return module.eval()
+        if isinstance(weights, Path):
+            module: nn.Module = load_model(weights, source)
+        elif not isinstance(weights, nn.Module):
+            raise InputError(
+                f"weights must be a path or a torch.nn.Module, not {type(weights).__name__}"
+            )
+        elif source is not None:
+            raise InputError("model= goes with a weight file; a module needs none")
+        else:
+            module = _own_copy(weights).float()
+        network = module if isinstance(module, Network) else OwnNetwork(module, image_size)
+        if image_size is not None:
+            network.set_image_size(image_size)
+    return network.eval()
 
 
 def facts_of(model: Network) -> Facts:
     config, untrained = model.config, sorted(model.untrained_outputs)
     inputs = (config.image_size, model.resampling, model.reads_depth)
-    return Facts(config.architecture, *inputs, config.estimates_depth, untrained, model.provenance)
+    return Facts(config.title, *inputs, config.estimates_depth, untrained, model.provenance)
 
 
 def final_maps(model: nn.Module, *inputs: Tensor) -> dict[str, Tensor]:
@@ -72,6 +58,5 @@ def final_maps(model: nn.Module, *inputs: Tensor) -> dict[str, Tensor]:
 
 def blueprint_of(model: Network) -> Blueprint:
     """For one image. Raises `UntraceableError`."""
-    side, trial = model.config.image_size, _own_copy(model)  # whose state the call may change
-    shapes = [(1, channels, side, side) for channels in (3, 1)[: 1 + model.reads_depth]]
-    return lower(trial, partial(final_maps, trial), shapes)
+    trial = _own_copy(model)  # whose state the call may change
+    return lower(trial, partial(final_maps, trial), model.input_shapes(1))

@@ -29,6 +29,7 @@ if TYPE_CHECKING:
     import torch
 
     from fastsod.models import Network
+    from fastsod.models.own import Source
 
 Picture = str | os.PathLike[str] | Image.Image | Values
 _busy: list[None] = []  # an item for each call that is running in this process
@@ -81,6 +82,7 @@ class Predictor:
             that, so "auto" reads 16-bit maps and floats above 1 as distances, and refuses others.
         label_orientation: for a photo that EXIF turns, whether its depth map lines up with it as
             "shown" or as "stored". "auto" refuses where their sizes do not tell.
+        model: for a weight file of your own network: "FILE.py:NAME", its class, or a module.
         image_size: the side of the square that the network sees. By default, that of the weights,
             and 256 for your own module.
         threads: the most that it uses on a CPU. By default, all that this process may.
@@ -94,6 +96,7 @@ class Predictor:
         depth_near: str = "auto",
         label_orientation: str = "auto",
         *,
+        model: "Source | None" = None,
         image_size: int | None = None,
         threads: int | None = None,
     ) -> None:
@@ -103,7 +106,7 @@ class Predictor:
         self.reading = Reading(
             polarity=Polarity.given(depth_near), label_orientation=label_orientation
         )
-        self.runner = Runner(weights, device, precision, image_size)
+        self.runner = Runner(weights, device, precision, image_size, model)
         self.facts, self._threads = self.runner.facts, threads
 
     @property
@@ -153,6 +156,20 @@ class Predictor:
         if is_given and not self.facts.reads_depth:
             raise InputError(f"{name} weights read RGB alone; leave out --depth (depth= in Python)")
 
+    def prepare_photo(self, image: Picture | Photo, keeps_photo: bool = False) -> Prepared:
+        """As `prepare`, but with the depth left for the caller to fill in."""
+        photo = _read_photo(image if isinstance(image, Photo) else _as_source(image, "image"))
+        pixels = photo.flattened()
+        # Colours are converted while they are few, and a GPU's batches wait at their small size.
+        if photo.profile is not None or self.runner.device != "cpu":
+            pixels = to_srgb(self.shrink(pixels), photo.profile)
+        kept = photo if keeps_photo else None
+        return Prepared(np.ascontiguousarray(pixels), None, photo.size, photo.alpha, kept)
+
+    def shrink(self, values: Values) -> Values:
+        """To the network's square."""
+        return resize(values, self.facts.image_size, self.facts.resampling)
+
     def prepare(
         self,
         image: Picture | Photo,
@@ -163,19 +180,7 @@ class Predictor:
         """Decode one input for `predict`. Several threads may do this at once."""
         self.check_depth_given(depth is not None)
         source = image if isinstance(image, Photo) else _as_source(image, "image")
-        photo = _read_photo(source)
-        shrink = (self.facts.image_size, self.facts.resampling)
-        pixels = photo.flattened()
-        # Colours are converted while they are few, and a GPU's batches wait at their small size.
-        if photo.profile is not None or self.runner.device != "cpu":
-            pixels = to_srgb(resize(pixels, *shrink), photo.profile)
-        prepared = Prepared(
-            np.ascontiguousarray(pixels),
-            None,
-            photo.size,
-            photo.alpha,
-            photo if keeps_photo else None,
-        )
+        prepared = self.prepare_photo(source, keeps_photo)
         if depth is None:
             return prepared
         reading, depth_source = reading or self.reading, _as_source(depth, "depth")
@@ -184,14 +189,14 @@ class Predictor:
         turn = label_turn(
             Header((raw.shape[0], raw.shape[1]), _orientation(depth_source)),
             name,
-            Header(photo.size, _orientation(source)),
+            Header(prepared.size, _orientation(source)),
             source if isinstance(source, Path) else "its photo",
             reading.label_orientation,
         )
         nearness, valid = reading.polarity.scale(turned(raw, turn), name)
         if not valid.any():
             raise InputError(f"{name} has no valid pixel: all are 0 or not finite")
-        return prepared._replace(depth=resize(nearness, *shrink))
+        return prepared._replace(depth=self.shrink(nearness))
 
     def predict(
         self,

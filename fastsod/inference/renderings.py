@@ -40,6 +40,10 @@ class Prediction:
             return None
         return self._alpha
 
+    def small_saliency(self) -> Floats:
+        """As the network gave it, for the photo squeezed into a square."""
+        return self._maps["saliency"]
+
     def saliency(self) -> NDArray[np.float32]:
         if self._object_alpha is not None:
             return np.divide(self._object_alpha, 255, dtype=np.float32)

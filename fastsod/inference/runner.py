@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     import torch
 
     from fastsod.models import Network
+    from fastsod.models.own import Source
 
 Weights: TypeAlias = "str | os.PathLike[str] | torch.nn.Module | None"
 IN_TORCH = "reference"  # the key of the engine that is not a Plan, whatever the backend
@@ -40,7 +41,12 @@ class Runner:
     _blueprint: Blueprint | None  # the bundled one, until it is compiled
 
     def __init__(
-        self, weights: Weights, device: "str | torch.device", precision: str, image_size: int | None
+        self,
+        weights: Weights,
+        device: "str | torch.device",
+        precision: str,
+        image_size: int | None,
+        source: "Source | None" = None,
     ) -> None:
         check_precision(precision)
         if is_surely_cpu(device):
@@ -52,10 +58,7 @@ class Runner:
             self.device, self.precision = str(placement.device), placement.precision
         if weights is None or isinstance(weights, str | os.PathLike):
             weights = weight_file(Path(BUNDLED_PATH if weights is None else weights))
-        self._is_bundled = isinstance(weights, Path) and (weights, image_size) == (
-            BUNDLED_PATH,
-            None,
-        )
+        self._is_bundled = weights == BUNDLED_PATH and image_size is None and source is None
         self._model: Network | None = None
         self.obstacle: str | None = None  # why the network cannot be a Plan, once that is known
         self._start()
@@ -65,7 +68,7 @@ class Runner:
         else:
             from fastsod.inference.networks import facts_of
 
-            self.facts = facts_of(self._load(weights, image_size))
+            self.facts = facts_of(self._load(weights, source, image_size))
 
     def _start(self) -> None:
         """Set up what belongs to this process."""
@@ -81,19 +84,17 @@ class Runner:
         vars(self).update(state)
         self._start()
 
-    def _load(self, weights: object, image_size: int | None) -> "Network":
-        from fastsod.inference.networks import as_network, own_network
-        from fastsod.models import load_model
+    def _load(self, weights: object, source: "Source | None", image_size: int | None) -> "Network":
+        from fastsod.inference.networks import open_network
 
         if host.is_command:
             host.fit_torch_to_quota()
-        module = load_model(weights) if isinstance(weights, Path) else own_network(weights)
-        self._model = as_network(module, image_size).to(self.device)
+        self._model = open_network(weights, source, image_size).to(self.device)
         return self._model
 
     @property
     def model(self) -> "Network":
-        return self._load(BUNDLED_PATH, None) if self._model is None else self._model
+        return self._load(BUNDLED_PATH, None, None) if self._model is None else self._model
 
     def engine(self, threads: int) -> Engine:
         """A Plan on a CPU, unless the backend, the precision or a profiler rules that out."""

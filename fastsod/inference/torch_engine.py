@@ -25,12 +25,11 @@ class TorchEngine:
         self.model, self.placement = freeze(model), placement
         is_gpu = placement.device.type == "cuda"
         self.batch_size, self.most_workers = (GPU_BATCH_SIZE, GPU_WORKERS) if is_gpu else (1, 1)
-        self.run = CudaGraph(self._stacked_maps)
+        self.run = CudaGraph(self._maps)
 
-    def _stacked_maps(self, *inputs: Tensor) -> Tensor:
-        """(outputs, B, 1, h, w): saliency, then any depth."""
+    def _maps(self, *inputs: Tensor) -> dict[str, Tensor]:
         with torch.inference_mode(), self.placement.autocast():
-            return torch.stack(list(final_maps(self.model, *inputs).values()))
+            return final_maps(self.model, *inputs)
 
     def _on_device(self, arrays: Sequence[Any]) -> Tensor:
         return torch.from_numpy(np.stack(arrays)).to(self.placement.device)
@@ -44,5 +43,5 @@ class TorchEngine:
             inputs = [self._on_device(images).permute(0, 3, 1, 2) / 255]
             if self.model.reads_depth:
                 inputs.append(self._on_device([item.depth for item in batch])[:, None])
-            maps = self.run(*inputs)[:, :, 0].transpose(0, 1).cpu().numpy()
-        return [dict(zip(("saliency", "depth"), own, strict=False)) for own in maps]
+            maps = {name: item[:, 0].cpu().numpy() for name, item in self.run(*inputs).items()}
+        return [{name: item[row] for name, item in maps.items()} for row in range(len(batch))]

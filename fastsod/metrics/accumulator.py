@@ -4,11 +4,12 @@ import copy
 import threading
 from collections.abc import Callable, Iterable, Mapping
 from functools import wraps
-from typing import TypeVar, cast
+from typing import Self, TypeVar, cast
 
 import numpy as np
 from numpy.typing import NDArray
 
+from fastsod.metrics.boundary import BOUNDARY_SCORES, boundary_scores
 from fastsod.metrics.inputs import pair_up, prepare
 from fastsod.metrics.scores import SCORES, Values, choose_scores
 from fastsod.native.backend import current_backend
@@ -25,6 +26,9 @@ ILLEGAL_VALUES = (
 PLACES: dict[str, int | slice] = {name: index for index, name in enumerate(SCALARS)}
 for _index, _name in enumerate(CURVES):
     PLACES[_name] = slice(len(SCALARS) + _index * LEVELS, len(SCALARS) + (_index + 1) * LEVELS)
+# They follow the columns of `fastsod.score_rows`, if any is asked for.
+BOUNDARY_PLACES = {name: COLUMNS + index for index, name in enumerate(BOUNDARY_SCORES)}
+SETTINGS = ("protocol", "skip_empty", "_kept_columns", "_boundary")  # that the totals depend on
 
 
 def _on_host(values: Array) -> Array:
@@ -41,7 +45,9 @@ def _locked(method: Method) -> Method:
 
 
 class SaliencyMetrics:
-    """Averages saliency scores over images. `update` never waits for a GPU; threads may share it.
+    """Averages saliency scores over images. Threads may share it.
+
+    `update` never waits for a GPU, except for the boundary scores, which the CPU computes.
 
     Args:
         weighted_f: False leaves that score out. It costs more than all the others together.
@@ -67,7 +73,9 @@ class SaliencyMetrics:
         self.protocol = Protocol("weighted_f" in names, normalise, matlab)
         self.skip_empty = skip_empty
         needed = (column for score in self.scores.values() for column in score.columns)
-        self._kept_columns = sorted({"s", "one", *needed}) if per_image else []
+        self._kept_columns = sorted({"s", "one", "foreground", "pixels", *needed}) * per_image
+        self._boundary = [name for name in BOUNDARY_SCORES if name in names]
+        self._places = PLACES | BOUNDARY_PLACES if self._boundary else PLACES
         self._lock = threading.RLock()
         self.reset()
 
@@ -88,6 +96,14 @@ class SaliencyMetrics:
         """
         self.add(self.score(pred, mask))
 
+    def __call__(self, pred: Array, mask: Array) -> None:
+        """The same as `update`."""
+        self.update(pred, mask)
+
+    def to(self, *_: object, **__: object) -> Self:
+        """For loops that move their metrics. Images are scored wherever they are."""
+        return self
+
     def score(self, pred: Array, mask: Array) -> list[tuple[str, Array, Array]]:
         """The costly half of `update`, which changes nothing, so that threads can share it."""
         batches: list[tuple[str, list[Array]]] = []
@@ -103,7 +119,11 @@ class SaliencyMetrics:
         scored = []
         for device, images in batches:
             levels, truths, legalities = zip(*images, strict=True)
-            scored.append((device, self._rows(device, levels, truths), legalities))
+            rows = self._rows(device, levels, truths)
+            if self._boundary:
+                rows = np.hstack([_on_host(rows), self._boundary_rows(levels, truths)])
+                device, legalities = "cpu", tuple(map(bool, legalities))
+            scored.append((device, rows, legalities))
         return scored
 
     @_locked
@@ -115,7 +135,9 @@ class SaliencyMetrics:
             self._add_total(device, rows.sum(0), *legalities)
             self._count += len(rows)
             if self._kept_columns:  # Times 1, because a view would hold on to the whole rows.
-                self._kept.append({name: rows[:, PLACES[name]] * 1 for name in self._kept_columns})
+                self._kept.append(
+                    {name: rows[:, self._places[name]] * 1 for name in self._kept_columns}
+                )
 
     def _rows(self, device: str, preds: Array, masks: Array) -> Array:
         if device == "cpu" and current_backend() != "reference":
@@ -132,6 +154,14 @@ class SaliencyMetrics:
         rows = saliency_metrics(preds, masks, **self.protocol._asdict())
         return rows.numpy() if device == "cpu" else rows
 
+    def _boundary_rows(self, preds: Array, masks: Array) -> Values:
+        preds, masks = (
+            [plane for item in side for plane in _on_host(item).reshape(-1, *item.shape[-2:])]
+            for side in (preds, masks)
+        )
+        threads = usable_cores() if len(preds) > 1 else 1
+        return boundary_scores(preds, masks, self._boundary, self.protocol.normalise, threads)
+
     def _add_total(self, device: str, rows_sum: Array, *legalities: Array) -> None:
         total, all_legal = self._totals.get(device, (0, True))
         for is_legal in legalities:
@@ -140,7 +170,7 @@ class SaliencyMetrics:
 
     def merge(self, other: "SaliencyMetrics") -> None:
         """Add the images that `other` has seen."""
-        for setting in ("protocol", "skip_empty", "_kept_columns"):
+        for setting in SETTINGS:
             if getattr(other, setting) != getattr(self, setting):
                 raise InputError("cannot merge metrics that were made with different options")
         with other._lock:  # One at a time, or two that merge each other could wait for ever.
@@ -160,6 +190,25 @@ class SaliencyMetrics:
     def __setstate__(self, state: Record) -> None:
         self.__dict__.update(state, _lock=threading.RLock())
 
+    def _settings(self) -> str:
+        return repr([getattr(self, name) for name in SETTINGS])
+
+    @_locked
+    def state_dict(self) -> Record:
+        """In numbers, text and lists, which `torch.load` accepts with `weights_only`."""
+        total, is_legal = self._total_row()
+        kept = [{name: _on_host(item).tolist() for name, item in own.items()} for own in self._kept]
+        facts = {"settings": self._settings(), "count": self._count, "is_legal": is_legal}
+        return facts | {"total": total.tolist(), "kept": kept}
+
+    @_locked
+    def load_state_dict(self, state: Mapping[str, Array]) -> None:
+        if state.get("settings") != self._settings():
+            raise InputError("this state is of metrics that were made with different options")
+        self._count = state["count"]
+        self._totals = {"cpu": (np.array(state["total"]), state["is_legal"])}
+        self._kept = [{name: np.array(item) for name, item in own.items()} for own in state["kept"]]
+
     def across_processes(self) -> "SaliencyMetrics":
         """The images of all processes of torch's default group, each of which must call this."""
         from torch import distributed
@@ -173,7 +222,8 @@ class SaliencyMetrics:
         return states[0]
 
     def _total_row(self) -> tuple[Values, bool]:
-        row = sum((_on_host(total) for total, _ in self._totals.values()), np.zeros(COLUMNS))
+        zeros = np.zeros(COLUMNS + len(BOUNDARY_PLACES) * bool(self._boundary))
+        row = sum((_on_host(total) for total, _ in self._totals.values()), zeros)
         return row, all(is_legal for _, is_legal in self._totals.values())
 
     @_locked
@@ -189,7 +239,7 @@ class SaliencyMetrics:
 
     def _means(self) -> Record:
         total = self._checked_total()
-        return {name: total[place] / total[PLACES["one"]] for name, place in PLACES.items()}
+        return {name: total[place] / total[PLACES["one"]] for name, place in self._places.items()}
 
     def _evaluate(self, columns: Mapping[str, Array]) -> Record:
         return {
@@ -231,6 +281,10 @@ class SaliencyMetrics:
     def counted(self) -> NDArray[np.bool_]:
         """Which images count, in the order that they came."""
         return self._columns()["one"] > 0
+
+    def object_shares(self) -> Values:
+        """How much of each mask is foreground; 0 if it was skipped."""
+        return self._columns()["foreground"] / self._columns()["pixels"].clip(1)
 
     @_locked
     def per_image(self) -> dict[str, Values]:

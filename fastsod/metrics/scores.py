@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from fastsod.metrics.boundary import BOUNDARY_SCORES
 from fastsod.score_rows import CONFUSION, CURVES, score_confusions
 from fastsod.support.errors import InputError
 
@@ -61,10 +62,13 @@ SCORES: dict[str, Score] = {
     "auc": Score("AUC", False, ("fpr", "recall"), _area_under_roc),
     "ap": Score("AP", False, ("precision", "recall"), _average_precision),
     **{key: score for name in CURVES for key, score in _under_each_rule(name).items()},
+    **{key: Score(word, False, (key,), np.asarray) for key, word in BOUNDARY_SCORES.items()},
 }
 HEADLINE = ("s", "mae", "max_f", "mean_f", "adp_f", "weighted_f", "max_e", "mean_e", "adp_e")
 GROUPS = {
     "headline": HEADLINE,
+    "paper": ("s", "max_f", "max_e", "mae"),
+    "boundary": tuple(BOUNDARY_SCORES),
     "all": (*HEADLINE, *SCORES),
     **{name: tuple(_under_each_rule(name)) for name in CURVES},
 }
@@ -77,7 +81,8 @@ def choose_scores(asked: str | Iterable[str]) -> tuple[str, ...]:
         if word not in SCORES and word not in GROUPS:
             raise InputError(
                 f"there is no score {word!r}; choose from {', '.join(GROUPS)}, s, mae, weighted_f, "
-                "auc and ap, or put max_, mean_, adp_, bin_ or pooled_ first, as in bin_iou"
+                f"auc, ap, {', '.join(BOUNDARY_SCORES)}, or put max_, mean_, adp_, bin_ or pooled_ "
+                "first, as in bin_iou"
             )
         chosen += GROUPS.get(word, [word])
     return tuple(dict.fromkeys(chosen))

@@ -7,14 +7,14 @@ from dataclasses import MISSING, asdict, fields
 from typing import NamedTuple
 
 from fastsod.data.provenance import Provenance
-from fastsod.models.encoders import LEVELS
-from fastsod.models.network import ModelConfig
-from fastsod.models.presets import LARGEST_IMAGE_SIZE, SMALLEST_IMAGE_SIZE
+from fastsod.models.encoders.base import MOST_LEVELS
+from fastsod.models.network import LARGEST_IMAGE_SIZE, SMALLEST_IMAGE_SIZE, ModelConfig
+from fastsod.models.own import OWN, OwnConfig
 from fastsod.models.registry import FAMILIES
 from fastsod.support.aliases import Record
 from fastsod.support.errors import InputError
 
-FORMAT_VERSION = 2  # Format 1 lacks only settings that have defaults.
+FORMAT_VERSION = 3  # Earlier formats lack only keys and settings that have defaults.
 DEPTH_CONVENTION = "near-high"
 WIDEST = 2**16
 
@@ -42,9 +42,9 @@ _RULES_BY_TYPE: dict[object, Rule] = {
     int | None: (lambda value: value is None or _is_width(value), _WIDTH),
     tuple[int, ...]: (
         lambda value: (
-            isinstance(value, list) and len(value) == LEVELS and all(map(_is_width, value))
+            isinstance(value, list) and len(value) == MOST_LEVELS and all(map(_is_width, value))
         ),
-        f"{LEVELS} widths, each {_WIDTH}",
+        f"{MOST_LEVELS} widths, each {_WIDTH}",
     ),
 }
 _RULES_BY_NAME: dict[str, Rule] = {
@@ -58,6 +58,7 @@ class Header(NamedTuple):
     untrained: frozenset[str]  # the outputs that never had labels to learn from
     provenance: Provenance
     training: Record | None  # the trainer's own facts
+    recipe: Record  # what fine-tuning takes over
 
     def as_text(self) -> str:
         return json.dumps(
@@ -67,6 +68,7 @@ class Header(NamedTuple):
                 "model": asdict(self.config),
                 "untrained": sorted(self.untrained),
                 "training": self.training,
+                "recipe": self.recipe,
                 "provenance": self.provenance.as_json(),
             }
         )
@@ -75,20 +77,21 @@ class Header(NamedTuple):
 def _config(settings: object) -> ModelConfig:
     if not isinstance(settings, dict):
         raise ValueError("it describes no model")
-    if (family := FAMILIES.get(str(settings.get("architecture")))) is None:
-        raise ValueError(f"architecture must be one of {', '.join(sorted(FAMILIES))}")
+    classes = {name: family.config_class for name, family in FAMILIES.items()} | {OWN: OwnConfig}
+    if (config_class := classes.get(str(settings.get("architecture")))) is None:
+        raise ValueError(f"architecture must be one of {', '.join(sorted(classes))}")
     # A file may also hold other families' settings, at their defaults.
-    every_name = {item.name for other in FAMILIES.values() for item in fields(other.config_class)}
+    every_name = {item.name for other in classes.values() for item in fields(other)}
     if unknown := settings.keys() - every_name:
         raise ValueError(f"it has an unknown setting {reprlib.repr(min(unknown))}")
     own: Record = {}
-    for item in fields(family.config_class):
+    for item in fields(config_class):
         if item.name in settings or item.default is MISSING:
             holds, rule = _RULES_BY_NAME.get(item.name) or _RULES_BY_TYPE[item.type]
             if not holds(value := settings.get(item.name)):
                 raise ValueError(f"{item.name} must be {rule}, not {reprlib.repr(value)}")
             own[item.name] = tuple(value) if isinstance(value, list) else value
-    return family.config_class(**own)
+    return config_class(**own)
 
 
 def _header(record: object, name: object) -> Header:
@@ -105,11 +108,13 @@ def _header(record: object, name: object) -> Header:
         raise ValueError("untrained must list saliency, depth or neither")
     if not isinstance(training, dict | None):
         raise ValueError("training must hold facts by name")
+    if not isinstance(recipe := record.get("recipe", {}), dict):
+        raise ValueError("recipe must hold settings by name")
     try:
         provenance = Provenance.from_json(record.get("provenance"))
     except ValueError as error:
         raise ValueError(f"its provenance is garbled: {error}") from error
-    return Header(_config(record.get("model")), frozenset(untrained), provenance, training)
+    return Header(_config(record.get("model")), frozenset(untrained), provenance, training, recipe)
 
 
 def parse_header(text: str, name: object) -> Header:

@@ -1,6 +1,6 @@
 """Weight files: safetensors with the model's config inside, so one file is enough to predict."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -8,11 +8,13 @@ from typing import Any
 import safetensors.torch
 import torch
 from safetensors import SafetensorError, safe_open
-from torch import Tensor
-from torch.overrides import TorchFunctionMode
+from torch import Tensor, nn
 
+from fastsod.models.adapters import add_adapters
+from fastsod.models.encoders.loading import WithoutRandomStart
 from fastsod.models.header import Header, parse_header
 from fastsod.models.network import ModelConfig, Network
+from fastsod.models.own import OwnConfig, OwnNetwork, Source, build_own, name_of
 from fastsod.models.presets import build_model
 from fastsod.support.aliases import Record
 from fastsod.support.errors import InputError, name_some
@@ -23,22 +25,31 @@ EXTRA_PREFIX = "training/"  # of tensors that are not the network's
 
 
 def save_model(
-    model: Network,
+    model: nn.Module,
     path: str | Path,
     training: Mapping[str, Any] | None = None,
     extras: Mapping[str, Tensor] | None = None,
     *,
     half: bool = False,
+    image_size: int | None = None,
 ) -> None:
     """Write `model` to `path`. An earlier file there stays whole until the new one is.
 
     The trainer adds its `training` facts and its `extras`, which prediction ignores. `half`
-    stores the convolutions' weights in fp16, which halves the file.
+    stores the convolutions' weights in fp16, which halves the file. For a module of your own,
+    `image_size` is the side that it was trained at; by default, 256.
     """
+    if not isinstance(model, Network):
+        model = OwnNetwork(model, image_size)
     facts = None if training is None else dict(training)
-    header = Header(model.config, frozenset(model.untrained_outputs), model.provenance, facts)
-    named = model.state_dict() | {EXTRA_PREFIX + key: item for key, item in (extras or {}).items()}
-    tensors = {name: tensor.cpu().contiguous() for name, tensor in named.items()}
+    untrained = frozenset(model.untrained_outputs)
+    header = Header(model.config, untrained, model.provenance, facts, model.recipe)
+    named = {EXTRA_PREFIX + key: item for key, item in (extras or {}).items()}
+    # Copies, because safetensors refuses layers that share their weights.
+    tensors = {
+        name: tensor.to("cpu", copy=True, memory_format=torch.contiguous_format)
+        for name, tensor in (model.stored.state_dict() | named).items()
+    }
     if half:
         tensors = {name: item.half() if item.ndim == 4 else item for name, item in tensors.items()}
     write_atomically(Path(path), safetensors.torch.save(tensors, {"fastsod": header.as_text()}))
@@ -68,9 +79,22 @@ def _opened(path: str | Path) -> Iterator[tuple[Header, Any]]:
         raise InputError(f"{path} is damaged or cut short ({cause})") from error
 
 
-def read_config(path: str | Path) -> ModelConfig:
+def read_header(path: str | Path) -> Header:
     with _opened(path) as (header, _):
-        return header.config
+        return header
+
+
+def read_config(path: str | Path) -> ModelConfig:
+    return read_header(path).config
+
+
+def is_ours(path: str | Path) -> bool:
+    """Whether it names fastsod's weights, and not another program's."""
+    try:
+        with safe_open(weight_file(path), framework="pt") as file:
+            return "fastsod" in (file.metadata() or {})
+    except (InputError, SafetensorError):
+        return False
 
 
 def read_training(path: Path) -> tuple[Record, dict[str, Tensor]]:
@@ -83,24 +107,8 @@ def read_training(path: Path) -> tuple[Record, dict[str, Tensor]]:
         return header.training, extras
 
 
-class _WithoutRandomStart(TorchFunctionMode):
-    """Skips the draws for weights that are about to be loaded. They are most of a build's time."""
-
-    def __torch_function__(
-        self, function: Any, types: object, arguments: Sequence[Any] = (), options: Any = None
-    ) -> Any:
-        if getattr(function, "__name__", "").endswith(("normal_", "uniform_")):
-            return arguments[0] if arguments else options["tensor"]
-        return function(*arguments, **options or {})
-
-
-def _check_shapes(config: ModelConfig, stored: Mapping[str, list[int]], path: object) -> None:
-    """On the meta device, so that a header that asks for terabytes costs nothing."""
-    try:
-        with torch.device("meta"), _WithoutRandomStart():
-            wanted = build_model(config, pretrained_backbone=False).state_dict()
-    except (ValueError, RuntimeError, ArithmeticError) as error:
-        raise InputError(f"the network that {path} describes cannot be built: {error}") from error
+def _check_shapes(model: Network, stored: Mapping[str, list[int]], problem: str) -> None:
+    wanted = model.stored.state_dict()
     faults = [
         f"{name} is {stored.get(name, 'missing')}, not {list(tensor.shape)}"
         for name, tensor in wanted.items()
@@ -108,7 +116,36 @@ def _check_shapes(config: ModelConfig, stored: Mapping[str, list[int]], path: ob
     ]
     faults += [f"{name} is spare" for name in stored if name not in wanted]
     if faults:
-        raise InputError(f"the tensors in {path} do not fit its header: {name_some(faults, 3)}")
+        raise InputError(f"{problem}: {name_some(faults, 3)}")
+
+
+def _build_ours(config: ModelConfig, shapes: Mapping[str, list[int]], path: object) -> Network:
+    """First on the meta device, so that a header that asks for terabytes costs nothing."""
+    try:
+        with torch.device("meta"), WithoutRandomStart():
+            outline = build_model(config, pretrained_backbone=False)
+    except (ValueError, RuntimeError, ArithmeticError) as error:
+        raise InputError(f"the network that {path} describes cannot be built: {error}") from error
+    _check_shapes(outline, shapes, f"the tensors in {path} do not fit its header")
+    with WithoutRandomStart():
+        return build_model(config, pretrained_backbone=False)
+
+
+def _build_own(
+    config: ModelConfig, source: Source | None, shapes: Mapping[str, list[int]], path: object
+) -> Network:
+    if source is None:
+        raise InputError(
+            f"{path} holds weights for {config.title!r}, a network of your own, and a weight file "
+            "never runs code; pass that network as --model FILE.py:NAME (model= in Python)"
+        )
+    model = build_own(source, config.image_size)
+    if model.reads_depth != config.reads_depth:
+        raise InputError(f"only one of {path} and {name_of(source)} reads depth")
+    model.config = config
+    add_adapters(model)
+    _check_shapes(model, shapes, f"the tensors in {path} do not fit {name_of(source)}")
+    return model
 
 
 def _check_values(model: Network, path: object) -> None:
@@ -121,18 +158,26 @@ def _check_values(model: Network, path: object) -> None:
             raise InputError(f"{path} is damaged: it has a negative variance in {name}")
 
 
-def load_model(path: str | Path, config: ModelConfig | None = None) -> Network:
+def load_model(path: str | Path, model: Source | None = None) -> Network:
     """The network in a weight file or a run folder, on the CPU and in evaluation mode.
 
-    `config` replaces the stored one, to change the input size.
+    Weights of your own network need it as `model`: "FILE.py:NAME", a class, or a module, which is
+    copied. The result's `module` is then yours, with the weights in it.
     """
     with _opened(path) as (header, file), torch.random.fork_rng(devices=[]):
-        config = config or header.config
         names = [name for name in list(file.keys()) if not name.startswith(EXTRA_PREFIX)]
-        _check_shapes(config, {name: file.get_slice(name).get_shape() for name in names}, path)
-        with _WithoutRandomStart():
-            model = build_model(config, pretrained_backbone=False)
-        model.load_state_dict({name: file.get_tensor(name) for name in names})
-    _check_values(model, path)
-    model.untrained_outputs, model.provenance = set(header.untrained), header.provenance
-    return model.eval()
+        shapes = {name: file.get_slice(name).get_shape() for name in names}
+        if isinstance(header.config, OwnConfig):
+            network = _build_own(header.config, model, shapes, path)
+        elif model is None or isinstance(model, Network):
+            network = _build_ours(header.config, shapes, path)
+        else:
+            raise InputError(
+                f"{path} holds fastsod's {header.config.title}, not {name_of(model)}; "
+                "leave out --model, or name that network's weights"
+            )
+        network.stored.load_state_dict({name: file.get_tensor(name) for name in names})
+    _check_values(network, path)
+    network.untrained_outputs, network.provenance = set(header.untrained), header.provenance
+    network.recipe = header.recipe
+    return network.eval()

@@ -3,7 +3,7 @@
 import json
 import os
 import tomllib
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -12,11 +12,19 @@ from fastsod.support.errors import InputError
 
 SHIPPED = {path.stem: path for path in sorted(Path(__file__).parent.glob("*.toml"))}
 RECORD_KEYS = ("format", "versions", "working_folder", "out")  # in a run's config, not settings
-CONFIG_FORMAT = 3  # Format 1 has no such key.
+CONFIG_FORMAT = 4  # Format 1 has no such key.
 # Runs of earlier formats did these without being asked. All else that they lack has a default.
 BEFORE_FORMAT_3 = {"allow_overlap": True, "label_orientation": ["shown"]}
+LENGTHS = {"steps", "epochs"}  # two ways to say one thing
 LARGEST_FILE = 2**22
 DEEPEST_BASES = 32
+
+
+def overlaid(lower: Mapping[str, Any], upper: Mapping[str, Any]) -> Record:
+    """`upper`'s settings over `lower`'s."""
+    has_length = any(upper.get(name) is not None for name in LENGTHS)
+    kept = {name: item for name, item in lower.items() if not (has_length and name in LENGTHS)}
+    return kept | dict(upper)
 
 
 def find_recipe(name: str | Path, folder: Path = Path()) -> Path:
@@ -59,7 +67,7 @@ def _expanded(table: Any, path: Path, readers: Sequence[Path]) -> Record:
     if "base" not in settings:
         return settings
     base = find_recipe(str(settings.pop("base")), path.parent)
-    return read_recipe(base, (*readers, path.resolve())) | settings
+    return overlaid(read_recipe(base, (*readers, path.resolve())), settings)
 
 
 def read_recipe(name: str | Path, readers: Sequence[Path] = ()) -> Record:

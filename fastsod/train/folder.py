@@ -1,6 +1,7 @@
 """The run folder: its files, who may write them, and the settings that it remembers."""
 
 import fcntl
+import hashlib
 import os
 import platform
 from collections.abc import Iterator, Mapping
@@ -14,10 +15,13 @@ from fastsod.recipes import CONFIG_FORMAT, parse_file, read_recipe
 from fastsod.support.aliases import Record
 from fastsod.support.errors import InputError
 from fastsod.support.files import PARTIAL_PATTERN, json_text, write_atomically
+from fastsod.support.user_code import is_reference
 from fastsod.support.weight_paths import WEIGHTS_NAME
-from fastsod.train.config import DEMO
+from fastsod.train.config import DEMO, NAMING_CODE, storable
 
 EVENTS_PREFIX = "events.out.tfevents."
+KEY_LENGTH = 32
+NAMING_FILES = {"data", "val", "split", "init", "backbone_weights", "teacher"}
 
 
 class RunFolder:
@@ -33,7 +37,18 @@ class RunFolder:
         self.validation = path / "validation.jsonl"
         self.scores = path / "scores.json"
         self.events = path / "tensorboard"
+        self.teacher_maps = path / "teacher"  # kept only until the run has finished
         self.demo = self.home / DEMO
+
+    def teacher_map(self, key: str) -> Path:
+        return self.teacher_maps / f"{hashlib.sha256(key.encode()).hexdigest()[:KEY_LENGTH]}.png"
+
+    def delete_teacher_maps(self) -> None:
+        for pattern in (f"{'[0-9a-f]' * KEY_LENGTH}.png", PARTIAL_PATTERN):
+            for file in self.teacher_maps.glob(pattern):
+                file.unlink()
+        with suppress(OSError):  # It is missing, or holds something of the user's.
+            self.teacher_maps.rmdir()
 
     def stage(self, number: int) -> "RunFolder":
         return RunFolder(self.path / f"stage{number}", self.home / f"stage{number}")
@@ -55,7 +70,9 @@ class RunFolder:
             and Path(init := settings.get("init") or "").parent == self.path.parent
         ):
             settings = {**settings, "init": self.home.parent / Path(init).name}
-        write_atomically(self.config, json_text({**settings, "out": self.home, **record}).encode())
+        write_atomically(
+            self.config, json_text({**storable(settings), "out": self.home, **record}).encode()
+        )
 
     def read_settings(self) -> Record:
         """The run's settings, with paths that hold from wherever it is resumed."""
@@ -64,14 +81,18 @@ class RunFolder:
         if start == Path.cwd():
             return settings
 
-        def from_here(name: str) -> str:
-            return str(start / name) if name != DEMO and (start / name).exists() else name
+        def from_here(key: str, name: str) -> str:
+            if is_reference(name):
+                return str(start / name)
+            is_file = key in NAMING_FILES and name != DEMO and (start / name).exists()
+            return str(start / name) if is_file else name
 
         for table in (settings, *settings.get("stages", ())):
-            for key in table.keys() & {"data", "val", "split"}:
-                table[key] = [from_here(name) for name in table[key]]
-            if table.get("init"):
-                table["init"] = from_here(table["init"])
+            for key in table.keys() & (NAMING_FILES | NAMING_CODE):
+                if isinstance(given := table[key], list):
+                    table[key] = [from_here(key, name) for name in given]
+                elif given:
+                    table[key] = from_here(key, given)
         return settings
 
     def stages(self) -> list["RunFolder"]:
@@ -107,6 +128,7 @@ class RunFolder:
         for file in self.own_files():
             file.unlink()
         for folder in folders:
+            folder.delete_teacher_maps()
             for path in (folder.events, folder.path)[: 1 if folder is self else 2]:
                 with suppress(OSError):  # It is missing, or holds something of the user's.
                     path.rmdir()

@@ -76,6 +76,13 @@ class Logger:
         names = scores.keys() - {"count"}
         self._add_scalars(step, {f"{name}/{dataset}": scores[name] for name in names})
 
+    def scores_at_start(self) -> dict[str, dict[str, float]]:
+        """By dataset, those of step 0, if it was validated."""
+        lines = self.folder.validation.read_text().splitlines()
+        found = (VALIDATION_STEP.match(line) for line in lines)
+        records = (json.loads(match[0]) for match in found if match and match[1] == "0")
+        return {record["dataset"]: record for record in records}
+
     def add_picture(self, step: int, picture: Image.Image) -> None:
         encoded = summary.image("samples", np.asarray(picture), dataformats="HWC")  # type: ignore[no-untyped-call]
         self._add_event(step, summary=encoded)

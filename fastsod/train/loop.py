@@ -15,6 +15,7 @@ from fastsod.support.progress import print_above_bars, progress_bar
 from fastsod.train.checkpoint import Position, save_checkpoint
 from fastsod.train.config import TrainConfig
 from fastsod.train.folder import RunFolder
+from fastsod.train.generators import restoring_generators
 from fastsod.train.logger import Logger
 from fastsod.train.optimiser import schedule
 from fastsod.train.signals import stop_requests
@@ -115,7 +116,10 @@ class Loop:
         validator = Validator(
             self.trainer, self.sources, self.folder, logger, print_above_bars(report)
         )
-        with closing(self._steps(logger)) as pauses:
+        if self.config.init is not None and self.position.step == 0:
+            validator.validate(0)
+        device = self.trainer.placement.device
+        with restoring_generators(device), closing(self._steps(logger)) as pauses:
             for _ in pauses:
                 is_overdue = time.monotonic() - self.saved_at > SECONDS_BETWEEN_SAVES
                 validates = self._is_due(self.config.val_every)
@@ -124,4 +128,6 @@ class Loop:
                 if validates:
                     validator.validate(self.position.step)
         self._save()
-        return validator.validate(self.position.step)
+        results = validator.validate(self.position.step)
+        validator.compare_with_start(results)
+        return results

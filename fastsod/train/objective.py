@@ -1,6 +1,6 @@
 """The losses that a batch's labels allow."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from typing import get_args
 
 import torch
@@ -9,8 +9,15 @@ from torch import Tensor, nn
 from fastsod.data.batches import Batch
 from fastsod.models import Network
 from fastsod.ops import depth_ranking_loss
-from fastsod.train.config import LossName, TrainConfig
-from fastsod.train.losses import normalised_l2_loss, saliency_loss, shrink_to
+from fastsod.train.config import BUILT_IN_LOSSES, LossName, TrainConfig
+from fastsod.train.losses import (
+    at_mask_size,
+    normalised_l2_loss,
+    saliency_loss,
+    shrink_to,
+    structure_loss,
+)
+from fastsod.train.own_loss import OwnLoss
 
 LOSS_NAMES: tuple[str, ...] = get_args(LossName)
 
@@ -18,9 +25,23 @@ LOSS_NAMES: tuple[str, ...] = get_args(LossName)
 class Objective(nn.Module):
     """A network with its losses, so that DDP can see which weights an update leaves alone."""
 
-    def __init__(self, model: Network, config: TrainConfig) -> None:
+    def __init__(self, model: Network, config: TrainConfig, device: torch.device) -> None:
         super().__init__()
         self.model, self.trim, self.iou_weight = model, config.ranking_trim, config.iou_weight
+        self.built_in = [name for name in BUILT_IN_LOSSES if name in config.saliency_loss]
+        self.own_losses = [
+            OwnLoss(source, device)
+            for source in config.saliency_loss
+            if source not in self.built_in
+        ]
+
+    def _on_masks(self, logits: Sequence[Tensor], mask: Tensor) -> Tensor:
+        losses = [at_mask_size(loss, logits, mask) for loss in self.own_losses]
+        if "structure" in self.built_in:
+            losses.append(structure_loss(logits, mask))
+        if "bce" in self.built_in or self.iou_weight:
+            losses.append(saliency_loss(logits, mask, self.iou_weight, "bce" in self.built_in))
+        return sum(losses[1:], losses[0])
 
     def forward(self, batch: Batch, names: Collection[str]) -> Tensor:
         """Each of `LOSS_NAMES` summed over the images that it covers; zero if not in `names`."""
@@ -33,10 +54,8 @@ class Objective(nn.Module):
             outputs = self.model(batch.image)
         sums = dict.fromkeys(LOSS_NAMES, batch.image.new_zeros(()))
         if "saliency" in names and batch.mask is not None:
-            sums["saliency"] = (
-                saliency_loss(outputs.saliency, batch.mask, self.iou_weight) * mask_count
-            )
-        if batch.depth is not None and batch.valid is not None:
+            sums["saliency"] = self._on_masks(outputs.saliency, batch.mask) * mask_count
+        if outputs.depth and batch.depth is not None and batch.valid is not None:
             count = len(batch.depth)
             depths = [level[len(level) - count :] for level in outputs.depth]
             if "ranking" in names:

@@ -1,66 +1,34 @@
 """One stage of training, from its settings to its final scores."""
 
 from collections.abc import Callable
-from dataclasses import asdict, fields, replace
+from dataclasses import replace
 
 import torch
 
 from fastsod.data.demo import write_demo
 from fastsod.evaluation import Table, as_text
 from fastsod.evaluation.selection import EvalJob
-from fastsod.models import Network, Outputs, load_model
-from fastsod.models.network import ModelConfig
-from fastsod.models.presets import at_size, build_model, preset_config
 from fastsod.models.weights import read_config
 from fastsod.ops.dispatch import describe_backend
 from fastsod.support.errors import InputError
 from fastsod.support.files import json_text, write_atomically
-from fastsod.support.weight_paths import file_digest
 from fastsod.train.checkpoint import Position, restore_checkpoint
 from fastsod.train.config import DEMO, TrainConfig
 from fastsod.train.folder import RunFolder
+from fastsod.train.generators import seed_generators
 from fastsod.train.loop import Loop, is_finished
+from fastsod.train.optimiser import freeze_statistics
 from fastsod.train.processes import Processes
 from fastsod.train.sources import open_sources
+from fastsod.train.starting_model import (
+    DEFAULT_MODEL,
+    choose_architecture,
+    recipe_to_inherit,
+    starting_model,
+)
+from fastsod.train.teacher import open_teacher, write_maps
 from fastsod.train.trainer import Trainer
-from fastsod.train.updates import OUTPUT_TAUGHT, plan_updates
-
-DEFAULT_MODEL = "dmsf-lite"
-
-
-def choose_architecture(config: TrainConfig, stored: ModelConfig | None = None) -> ModelConfig:
-    """The named model's, or that of the weights to start from, which may be `stored` later."""
-    if config.init is None:
-        return preset_config(config.model or DEFAULT_MODEL, config.backbone, config.image_size)
-    stored = stored or read_config(config.init)
-    asked = replace(stored, backbone=config.backbone or stored.backbone)
-    if config.model is not None:
-        imported = [item.name for item in fields(stored) if item.metadata.get("of_the_weights")]
-        asked = preset_config(config.model, asked.backbone, stored.image_size)
-        asked = replace(
-            asked, **{key: getattr(stored, key) for key in imported if hasattr(asked, key)}
-        )
-    if asked != stored:
-        raise InputError(
-            f"{config.init} holds another network than {config.model or 'one'} on "
-            f"{asked.backbone}; --init brings its own, so leave out --model and --backbone"
-        )
-    return at_size(stored, config.image_size or stored.image_size)
-
-
-def _starting_model(
-    config: TrainConfig, architecture: ModelConfig, folder: RunFolder, resumes: bool
-) -> tuple[Network, str]:
-    if resumes:
-        return load_model(folder.checkpoint), str(folder.checkpoint)
-    if config.init is not None:
-        model = load_model(config.init, architecture)
-        model.provenance = model.provenance.extended(parents=[file_digest(config.init)])
-        return model, config.init
-    torch.manual_seed(config.seed)
-    model = build_model(architecture, bool(config.pretrained))
-    model.untrained_outputs = set(Outputs._fields if architecture.estimates_depth else ["saliency"])
-    return model, "ImageNet weights" if config.pretrained else "scratch"
+from fastsod.train.updates import OUTPUT_TAUGHT, plan_orders, plan_updates
 
 
 def prepare_run(
@@ -70,24 +38,33 @@ def prepare_run(
     processes: Processes,
     report: Callable[[str], None],
 ) -> Loop:
-    """Check and load everything. Nothing is written but the demo's scenes."""
+    """Check and load everything. Nothing is written but the demo's scenes and a teacher's maps."""
     placement = processes.place(config.device, config.precision)
     kernels = describe_backend(placement.device)
     architecture = read_config(folder.checkpoint) if resumes else choose_architecture(config)
+    teacher = None if config.teacher is None else open_teacher(config, placement)
     if DEMO in config.data and not resumes:
         if processes.leads:
             write_demo(folder.demo)
         processes.wait()
-    sources = open_sources(config, architecture.reads_depth, folder.demo)
+    sources = open_sources(config, architecture.reads_depth, folder)
     for purpose, datasets in (("Training on", sources.data), ("Validating on", sources.val)):
         for dataset in datasets:
             report(f"{purpose} {dataset.describe()}")
     for note in sources.notes:
         report(note)
 
-    model, origin = _starting_model(config, architecture, folder, resumes)
+    seed_generators(config.seed, torch.device("cpu"))
+    model, origin = starting_model(config, architecture, folder.checkpoint if resumes else None)
+    model.recipe = recipe_to_inherit(config)
+    orders = plan_orders(sources.samples(), architecture, config, processes)
+    if teacher is not None:
+        write_maps(teacher, sources.samples(), processes)
+        taught = teacher.facts.provenance
+        parents = [] if resumes else [sources.teacher_digest]
+        model.provenance = model.provenance.extended(taught.terms, parents, taught.photo_hashes)
     model.provenance = model.provenance.extended(config.terms, (), sources.hashes(sources.data))
-    updates = plan_updates(sources.samples(), model, config, placement.device, processes)
+    updates = plan_updates(orders, model, config, placement.device, processes)
     model.untrained_outputs -= {OUTPUT_TAUGHT[name] for item in updates for name in item.losses}
     if "saliency" in model.untrained_outputs:
         if sources.val:
@@ -96,21 +73,26 @@ def prepare_run(
     val_count = sum(len(dataset.samples) for dataset in sources.val)
 
     order = updates[-1].batches.order
+    image_count = len(order.masked) + len(order.depth_only)
     config = replace(
-        config.fitted_to(len(order.masked) + len(order.depth_only), val_count),
-        model=config.model or (None if config.init else DEFAULT_MODEL),
-        backbone=architecture.backbone,
+        config.fitted_to(image_count, order.steps_a_pass, val_count),
+        model=DEFAULT_MODEL if config.model is None and not config.init else config.model,
+        backbone=config.backbone or architecture.backbone or None,
         image_size=architecture.image_size,
         device=placement.device.type if config.device == "auto" else config.device,
         precision=placement.precision,
     )
     torch.backends.cudnn.benchmark = True  # Every step has the same shapes.
+    freeze_statistics(model.train(), config, image_count)
     trainer, position = Trainer(model, config, placement, processes), Position()
     if resumes:
         position = restore_checkpoint(trainer, sources.fingerprint(), folder.checkpoint)
         origin = f"step {position.step} of {origin}"
-    side, name = architecture.image_size, config.model or "The network"
-    report(f"{name} on {config.backbone} from {origin}, {side}×{side}")
+    side, name = (
+        architecture.image_size,
+        "The network" if config.model is None else config.model_title,
+    )
+    report(f"{name}{f' on {config.backbone}' * bool(config.backbone)} from {origin}, {side}×{side}")
     where = f"{processes.count} processes" if processes.count > 1 else placement.device
     report(f"Batches of {config.batch_size} on {where} in {placement.precision} with {kernels}")
     return Loop(trainer, updates, sources, folder, position)
@@ -127,9 +109,11 @@ def finish_run(loop: Loop, report: Callable[[str], None]) -> None:
             f"The run has taken {loop.position.step} steps already; its settings stay as they are"
         )
     elif loop.processes.leads:
-        loop.folder.write_settings(asdict(loop.config))
+        loop.folder.write_settings(vars(loop.config))
     results = loop.run(report)
     report(f"Trained for {loop.position.step} steps; the run is in {loop.folder.home}")
+    if loop.processes.leads:
+        loop.folder.delete_teacher_maps()
     if results and loop.processes.leads:
         scores = {name: item.compute() for name, item in results.items()}
         write_atomically(loop.folder.scores, json_text(scores).encode())

@@ -6,13 +6,16 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from fastsod.data import LabelOptions
-from fastsod.data.dataset import Dataset, Sample, open_dataset
+from fastsod.data.dataset import Dataset, Sample, TeacherMap, open_dataset
 from fastsod.data.layout import Layout, LayoutFinder, check_names_were_found
 from fastsod.data.pairing import stem
 from fastsod.data.photo_hashes import find_copies
 from fastsod.data.survey import doubtful_depth, survey
 from fastsod.support.errors import InputError, name_some, noting, raise_problems
+from fastsod.support.threads import map_in_threads
+from fastsod.support.weight_paths import file_digest
 from fastsod.train.config import DEMO, TrainConfig
+from fastsod.train.folder import RunFolder
 
 KINDS = {"mask": "masks alone", "depth": "depth alone", "both": "both masks and depth"}
 
@@ -23,6 +26,7 @@ class Sources:
     val: list[Dataset] = field(default_factory=list)
     photo_hashes: dict[Path, bytes] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
+    teacher_digest: str = ""
 
     def samples(self) -> list[Sample]:
         return _samples(self.data)
@@ -32,7 +36,7 @@ class Sources:
 
     def fingerprint(self) -> str:
         """Of names, labels and polarities. It survives moving the data, or mending a file."""
-        digest = hashlib.sha256()
+        digest = hashlib.sha256(self.teacher_digest.encode())
         for dataset in (*self.data, *self.val):
             eight_bit, deep, _ = dataset.reading.polarity
             # Checkpoints store this, and in theirs "auto" stands for distances.
@@ -49,7 +53,8 @@ def _samples(datasets: Sequence[Dataset]) -> list[Sample]:
 
 
 def _kind(layout: Layout) -> str:
-    labels = [role for role in layout.folders if role != "image"]
+    """Photos without labels count as having masks, which a teacher gives them."""
+    labels = [role for role in layout.folders if role != "image"] or ["mask"]
     return labels[0] if len(labels) == 1 else "both"
 
 
@@ -101,6 +106,19 @@ def _check_no_overlap(sources: Sources) -> None:
         )
 
 
+def _check_labels(
+    layout: Layout, is_training: bool, reads_depth: bool, config: TrainConfig
+) -> None:
+    has_saliency = "mask" in layout.folders or (is_training and config.teacher is not None)
+    if not (has_saliency or is_training):
+        raise InputError(f"--val {layout.name} has no masks to score against")
+    if reads_depth and not (has_saliency and ("depth" in layout.folders or config.depth_dropout)):
+        cure = "; with --depth-dropout it takes zeros for depth" if has_saliency else ""
+        raise InputError(
+            f"{config.model_title} needs both masks and depth, but {layout.name} lacks one{cure}"
+        )
+
+
 def _open_all(config: TrainConfig, reads_depth: bool, demo: Path) -> Sources:
     paths = [demo / "train" if name == DEMO else Path(name) for name in config.data]
     paths += map(Path, config.val)
@@ -115,19 +133,14 @@ def _open_all(config: TrainConfig, reads_depth: bool, demo: Path) -> Sources:
     for index, (path, own_options, split) in enumerate(asked):
         is_training = index < len(config.data)
         find = LayoutFinder("train" if is_training else "val", split, names, notes=sources.notes)
-        for layout in find(path, problems):
+        is_taught = is_training and config.teacher is not None
+        for layout in (find.labelled_or_not if is_taught else find)(path, problems):
             layouts.append(layout)
             if is_training and _kind(layout) not in config.labels:
                 sources.notes.append(f"Not used here, having {KINDS[_kind(layout)]}: {layout.name}")
                 continue
             with noting(problems):
-                if reads_depth and _kind(layout) != "both":
-                    model = config.model or "this network"
-                    raise InputError(
-                        f"{model} needs both masks and depth, but {layout.name} lacks one"
-                    )
-                if not is_training and _kind(layout) == "depth":
-                    raise InputError(f"--val {layout.name} has no masks to score against")
+                _check_labels(layout, is_training, reads_depth, config)
                 dataset = open_dataset(layout, own_options, problems, reads_depth or is_training)
                 (sources.data if is_training else sources.val).append(dataset)
     raise_problems(problems)
@@ -138,9 +151,24 @@ def _open_all(config: TrainConfig, reads_depth: bool, demo: Path) -> Sources:
     return sources
 
 
-def open_sources(config: TrainConfig, reads_depth: bool, demo: Path) -> Sources:
+def _name_teacher_maps(sources: Sources, teacher: str, weight: float, folder: RunFolder) -> None:
+    """Each map is named for all that it depends on, so one left from before is never stale."""
+    sources.teacher_digest = file_digest(teacher)
+
+    def taught(sample: Sample) -> Sample:
+        digests = (file_digest(path) for path in (sample.image, sample.depth) if path)
+        key = ascii((sources.teacher_digest, *digests, sample.reading.polarity))
+        return replace(sample, teacher=TeacherMap(folder.teacher_map(key), weight))
+
+    sources.data = [
+        replace(dataset, samples=list(map_in_threads(taught, dataset.samples)))
+        for dataset in sources.data
+    ]
+
+
+def open_sources(config: TrainConfig, reads_depth: bool, folder: RunFolder) -> Sources:
     """Open every dataset, decode every file, and raise for all that is wrong at once."""
-    sources, problems = _open_all(config, reads_depth, demo), list[str]()
+    sources, problems = _open_all(config, reads_depth, folder.demo), list[str]()
     for dataset in (*sources.data, *sources.val):
         findings = survey(dataset, problems)
         for sample, item in zip(dataset.samples, findings, strict=True):
@@ -154,4 +182,6 @@ def open_sources(config: TrainConfig, reads_depth: bool, demo: Path) -> Sources:
         _drop_copies_of_training_photos(sources, given_count)
     if not config.allow_overlap:
         _check_no_overlap(sources)
+    if config.teacher is not None:
+        _name_teacher_maps(sources, config.teacher, config.teacher_weight, folder)
     return sources

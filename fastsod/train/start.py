@@ -8,19 +8,24 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import torch
+
 from fastsod.models.weights import read_config
-from fastsod.recipes import read_recipe
+from fastsod.recipes import LENGTHS, overlaid, read_recipe
 from fastsod.support.aliases import Record
 from fastsod.support.errors import InputError, StoppedError
 from fastsod.support.files import write_atomically
 from fastsod.support.progress import hide_bars
+from fastsod.support.user_code import identity
 from fastsod.train import replacement
-from fastsod.train.config import DEMO, TrainConfig, checked
+from fastsod.train.config import DEMO, NAMING_CODE, TrainConfig, checked
 from fastsod.train.folder import RunFolder
+from fastsod.train.generators import restoring_generators
 from fastsod.train.loop import Loop
 from fastsod.train.processes import Processes, joined
-from fastsod.train.run import choose_architecture, finish_run, has_steps_left, prepare_run
+from fastsod.train.run import finish_run, has_steps_left, prepare_run
 from fastsod.train.sources import open_sources
+from fastsod.train.starting_model import choose_architecture, for_fine_tuning
 from fastsod.train.updates import plan_orders
 
 Settings = Record
@@ -29,10 +34,10 @@ Report = Callable[[str], None]
 # What a resumed run may be given anew. The data are checked by their fingerprint instead.
 OF_THE_DATA = {
     *("data", "val", "split", "image_folder", "mask_folder", "depth_folder"),
-    *("depth_near", "mask_encoding", "label_orientation", "allow_overlap"),
+    *("depth_near", "mask_encoding", "label_orientation", "allow_overlap", "teacher"),
 }
 OF_THE_STEPS = {
-    *("steps", "minutes", "val_every", "save_every"),
+    *("steps", "epochs", "minutes", "val_every", "save_every"),
     *("device", "precision", "accumulate", "sync_batch_norm", "cache_gb"),
 }
 
@@ -52,7 +57,7 @@ def checked_recipe(settings: Mapping[str, Any]) -> Settings:
 
 def _stages(settings: Settings) -> list[Settings]:
     common = {name: value for name, value in settings.items() if name != "stages"}
-    return [stage | common for stage in settings.get("stages", [{}])]
+    return [overlaid(stage, common) for stage in settings.get("stages", [{}])]
 
 
 def _current_stage(folder: RunFolder) -> int:
@@ -61,9 +66,16 @@ def _current_stage(folder: RunFolder) -> int:
 
 
 def _fixed_part(name: str, value: Any) -> Any:
-    if name != "stages" or value is None:
+    if value is None:
+        return None
+    if name in NAMING_CODE:
+        return list(map(identity, value)) if isinstance(value, tuple) else identity(value)
+    if name != "stages":
         return value
-    return [{key: stage[key] for key in stage.keys() - OF_THE_STEPS} for stage in value]
+    return [
+        {key: _fixed_part(key, stage[key]) for key in stage.keys() - OF_THE_STEPS}
+        for stage in value
+    ]
 
 
 def _continued(folder: RunFolder, asked: Settings) -> Settings:
@@ -75,23 +87,26 @@ def _continued(folder: RunFolder, asked: Settings) -> Settings:
                 f"{folder.path} has weights but no {folder.checkpoint.name} to resume from; "
                 "start a new run from it with --init"
             )
-        return stored | asked
+        return overlaid(stored, asked)
     # The checkpoint takes the place of --init, and the record of where the run began must stay.
-    asked = {name: value for name, value in asked.items() if name != "init"}
+    spent = ("init", "backbone_weights")
+    asked = {name: value for name, value in asked.items() if name not in spent}
     actual = checked(read_recipe("default")) | stored
     for name in sorted(asked.keys() - OF_THE_DATA - OF_THE_STEPS):
-        if _fixed_part(name, asked[name]) != _fixed_part(name, actual.get(name)):
+        now, then = (_fixed_part(name, table.get(name)) for table in (asked, actual))
+        if now != then:
             raise InputError(
-                f"{folder.path} has {name} = {actual.get(name)}, not {asked[name]}; resume "
+                f"{folder.path} has {name} = {then}, not {now}; resume "
                 "without changing that, or start a new run from it with --init"
             )
-    settings = stored | {name: value for name, value in asked.items() if name != "stages"}
+    settings = overlaid(stored, {name: value for name, value in asked.items() if name != "stages"})
     # Stages that are over do not get the changes, so each stage must record its own.
     for name in asked.keys() & OF_THE_STEPS if (current := _current_stage(folder)) else ():
         if asked[name] != stored.get(name):
             for index, stage in enumerate(settings["stages"]):
-                if name in (source := asked if index >= current else stored):
-                    stage[name] = source[name]
+                source = asked if index >= current else stored
+                names = source.keys() & (LENGTHS if name in LENGTHS else {name})
+                settings["stages"][index] = overlaid(stage, {key: source[key] for key in names})
             del settings[name]
     return settings
 
@@ -116,6 +131,7 @@ class _Start:
             if is_new:  # so that the mended command can have the folder
                 if not had_demo:
                     shutil.rmtree(folder.demo, ignore_errors=True)
+                folder.delete_teacher_maps()
                 folder.config.unlink()
             raise
         self.processes.wait()
@@ -133,7 +149,7 @@ class _Start:
         for config in configs[first + 1 :]:
             self.processes.place(config.device, config.precision)
             choose_architecture(config, stored=architecture)
-            sources = open_sources(config, architecture.reads_depth, folder.demo)
+            sources = open_sources(config, architecture.reads_depth, folder)
             plan_orders(sources.samples(), architecture, config, self.processes)
 
     def _run_stages(self, settings: Settings, folder: RunFolder) -> None:
@@ -177,7 +193,12 @@ class _Start:
 
 
 def _start(
-    start: _Start, asked: Settings, folder: RunFolder, resume: bool, overwrite: bool
+    start: _Start,
+    asked: Settings,
+    folder: RunFolder,
+    resume: bool,
+    overwrite: bool,
+    fine_tunes: bool,
 ) -> None:
     processes, new = start.processes, replacement.replacement_of(folder)
     if processes.leads:
@@ -194,6 +215,8 @@ def _start(
         replacement.check_replaceable(folder, len(asked.get("stages", ())), inits)
     elif processes.leads:
         folder.check_is_free()
+    if fine_tunes and not (resume and holds_run):
+        asked = for_fine_tuning(asked)
     processes.wait()
     if processes.leads:
         for item in (folder, new):
@@ -216,7 +239,9 @@ def train(
     """Train into the run folder `out`, as `fastsod train` does. `settings` override the recipe."""
     if resume and overwrite:
         raise InputError("pass --resume or --overwrite, not both")
-    asked = checked_recipe((read_recipe(recipe) if recipe else {}) | settings)
+    base = checked_recipe(read_recipe(recipe) if recipe else {})
+    asked = overlaid(base, checked_recipe(settings))
+    fine_tunes = bool(asked.get("init")) and "stages" not in asked and "learning_rate" not in base
     folder = RunFolder(Path(out))
     if resume and not folder.path.exists() and "data" not in asked:
         raise InputError(f"there is no run to resume in {out}")
@@ -225,7 +250,8 @@ def train(
             hide_bars()
             report = _say_nothing
         try:
-            _start(_Start(processes, report), asked, folder, resume, overwrite)
+            with restoring_generators(torch.device("cpu")):
+                _start(_Start(processes, report), asked, folder, resume, overwrite, fine_tunes)
         except StoppedError as stop:
             command = f"fastsod train --resume --out {shlex.quote(str(out))}"
             raise StoppedError(f"{stop}; to go on, run: {command}", stop.signals) from None

@@ -1,6 +1,5 @@
 """A network as it learns: its gradients, its optimiser and its averaged weights."""
 
-import copy
 import math
 from collections.abc import Collection, Sequence
 from contextlib import AbstractContextManager, nullcontext
@@ -14,8 +13,11 @@ from torch.optim.swa_utils import get_ema_multi_avg_fn
 from fastsod.data.batches import Batch
 from fastsod.graph import optimize
 from fastsod.models import Network
+from fastsod.models.own import copy_of
 from fastsod.ops.placement import Placement
+from fastsod.support.user_code import blaming, is_reference
 from fastsod.train.config import TrainConfig
+from fastsod.train.generators import seed_generators
 from fastsod.train.objective import LOSS_NAMES, Objective
 from fastsod.train.optimiser import create_optimiser
 from fastsod.train.processes import Processes
@@ -33,8 +35,9 @@ class Trainer:
         self, model: Network, config: TrainConfig, placement: Placement, processes: Processes
     ) -> None:
         self.config, self.placement, self.processes = config, placement, processes
-        self.model = model.to(placement.device).train()
-        self.result = copy.deepcopy(model) if config.average else model  # what is scored and saved
+        self.model = model.to(placement.device)
+        self.result = copy_of(model) if config.average else model  # what is scored and saved
+        self.own_source = config.model if is_reference(config.model) else None
         self.normalising: AbstractContextManager[Any] = nullcontext()
         if config.sync_batch_norm and processes.count > 1:
             if placement.device.type == "cuda":
@@ -48,16 +51,17 @@ class Trainer:
         self.scaler = torch.amp.GradScaler(
             placement.device.type, enabled=placement.precision == "fp16"
         )
-        self.objective: nn.Module = Objective(optimize(model), config)
+        self.objective: nn.Module = Objective(optimize(model), config, placement.device)
         if processes.count > 1:
             self.objective = DistributedDataParallel(self.objective, find_unused_parameters=True)
 
     def _backward(self, batch: Batch, names: Collection[str], is_last: bool) -> Tensor:
         """Add one part's gradients. Returns each loss's sum, and the images that it covers."""
-        torch.manual_seed(batch.seed)  # Dropout and pairs follow the step, so resuming is exact.
+        # Dropout and pairs follow the step, so resuming is exact.
+        seed_generators(batch.seed, self.placement.device)
         ddp = self.objective if isinstance(self.objective, DistributedDataParallel) else None
         with ddp.no_sync() if ddp and not is_last else nullcontext():
-            with self.placement.autocast(), self.normalising:
+            with self.placement.autocast(), self.normalising, blaming(self.own_source):
                 sums = self.objective(batch, names)
             # DDP divides by the number of processes.
             loss = sums.sum() * (self.processes.count / self.config.batch_size)
@@ -92,9 +96,16 @@ class Trainer:
         """Move the averaged weights and BatchNorm statistics towards the present ones."""
         if self.result is self.model:
             return
-        averaged, present = (
-            [item for item in (*model.parameters(), *model.buffers()) if item.is_floating_point()]
-            for model in (self.result, self.model)
+        pairs = [
+            *(
+                pair
+                for pair in zip(self.result.parameters(), self.model.parameters(), strict=True)
+                if pair[1].requires_grad
+            ),
+            *zip(self.result.buffers(), self.model.buffers(), strict=True),
+        ]
+        averaged, present = zip(
+            *(pair for pair in pairs if pair[1].is_floating_point()), strict=True
         )
         decay = min(self.config.average, step / (step + AVERAGE_WARM_UP))
         get_ema_multi_avg_fn(decay)(averaged, present, None)  # type: ignore[no-untyped-call]

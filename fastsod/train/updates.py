@@ -33,8 +33,8 @@ def _useful(samples: Sequence[Sample], losses: Sequence[str], model: ModelConfig
     if "depth" not in taught and not model.reads_depth:
         samples = [replace(sample, depth=None) if sample.depth else sample for sample in samples]
     if "saliency" not in taught:
-        samples = [replace(sample, mask=None) if sample.mask else sample for sample in samples]
-    return [sample for sample in samples if sample.mask or sample.depth]
+        samples = [replace(sample, mask=None, teacher=None) for sample in samples]
+    return [sample for sample in samples if sample.has_saliency or sample.depth]
 
 
 def _lessons(
@@ -42,13 +42,13 @@ def _lessons(
 ) -> list[tuple[tuple[str, ...], list[Sample]]]:
     """Each update's losses, and the samples that it draws from."""
     has_labels = {
-        "saliency": any(sample.mask for sample in samples),
+        "saliency": any(sample.has_saliency for sample in samples),
         "depth": model.estimates_depth and any(sample.depth for sample in samples),
     }
     losses = tuple(name for name in config.losses if has_labels[OUTPUT_TAUGHT[name]])
     if not losses:
         raise InputError(
-            f"{config.model or 'this network'} has nothing to learn from this data with the losses "
+            f"{config.model_title} has nothing to learn from this data with the losses "
             f"{', '.join(config.losses)}; add a --data folder with masks"
         )
     groups: list[tuple[str, ...]] = [losses]
@@ -74,6 +74,11 @@ def plan_orders(
     samples: Sequence[Sample], model: ModelConfig, config: TrainConfig, processes: Processes
 ) -> list[tuple[tuple[str, ...], SampleOrder]]:
     """Each update's losses and order of samples. Raises if the data do not suit the recipe."""
+    if (config.depth_dropout or config.depth_noise) and not model.reads_depth:
+        raise InputError(
+            f"depth dropout and noise are for networks that read depth, and {config.model_title} "
+            "does not"
+        )
     lessons = _lessons(samples, model, config)
     orders = [
         SampleOrder(pool, config.batch_size, (config.seed, index))
@@ -90,24 +95,24 @@ def plan_orders(
 
 
 def plan_updates(
-    samples: Sequence[Sample],
+    orders: Sequence[tuple[tuple[str, ...], SampleOrder]],
     model: Network,
     config: TrainConfig,
     device: torch.device,
     processes: Processes,
 ) -> list[Update]:
-    """Decide what each update learns from, and decode what fits in memory."""
-    orders = plan_orders(samples, model.config, config, processes)
+    """Decode what fits in memory, and give each update its batches."""
     side, part_count = model.config.image_size, processes.count * config.accumulate
     wanted = [sample for _, order in orders for sample in (*order.masked, *order.depth_only)]
     store = Store(
         wanted, round(side * config.zoom), model.resampling, _cache_bytes(config, processes)
     )
-    augmentation = Augmentation(
-        config.zoom, config.rotation, config.mirror, config.colour, config.paste
-    )
+    augmentation = Augmentation(*(getattr(config, name) for name in Augmentation._fields))
     parts = range(processes.rank, part_count, processes.count)
     return [
-        Update(losses, Batches(order, store, augmentation, side, device, parts, part_count))
+        Update(
+            losses,
+            Batches(order, store, augmentation, side, device, parts, part_count, model.reads_depth),
+        )
         for losses, order in orders
     ]

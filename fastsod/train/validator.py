@@ -8,6 +8,7 @@ from fastsod.data.listing import evenly_spaced
 from fastsod.data.sheet import Strip, contact_sheet, sample_strip
 from fastsod.evaluation.saliency import maps_of_samples, score_maps
 from fastsod.inference import Predictor
+from fastsod.inference.batching import prepare_sample
 from fastsod.metrics import SaliencyMetrics
 from fastsod.models.weights import read_training, save_model
 from fastsod.train.folder import RunFolder
@@ -21,9 +22,7 @@ PICTURE_COUNT = 4
 def _strip(predictor: Predictor, sample: Sample) -> Strip:
     model, maps = predictor.model, []
     if "saliency" not in model.untrained_outputs:
-        depth = sample.depth if model.reads_depth else None
-        prepared = predictor.prepare(sample.image, depth, sample.reading)
-        maps.append(predictor.predict([prepared])[0].saliency())
+        maps.append(predictor.predict([prepare_sample(predictor, sample)])[0].saliency())
     if model.config.estimates_depth and "depth" not in model.untrained_outputs:
         maps.append(predictor.estimate_depth(sample.image))
     return sample_strip(sample, *maps)
@@ -71,6 +70,21 @@ class Validator:
             strips = [_strip(predictor, sample) for sample in shown]
             self.logger.add_picture(step, contact_sheet(strips, columns=1))
         return results
+
+    def compare_with_start(self, results: dict[str, SaliencyMetrics]) -> None:
+        """Say what fine-tuning has changed, and which file to use if it has not helped."""
+        before = {} if self.logger is None else self.logger.scores_at_start()
+        for name in (name for name in results if name in before):
+            old, new = before[name], results[name].compute()
+            self.report(
+                f"Before and after, on {name}: S {old['s']:.4f} → {new['s']:.4f}, "
+                f"MAE {old['mae']:.4f} → {new['mae']:.4f}"
+            )
+        if before and self.best is not None and self.best["step"] == 0:
+            self.report(
+                f"No step scored above the start, so {self.folder.best.name} holds the weights "
+                "that the run began with"
+            )
 
     def _record(self, step: int, results: dict[str, SaliencyMetrics], logger: Logger) -> None:
         scores = {name: metrics.compute() for name, metrics in results.items()}

@@ -11,7 +11,7 @@ import fastsod
 from benchmarks.twins import calibrate, literal_names, random_inputs, twins
 from fastsod.inference.networks import blueprint_of
 from fastsod.inference.torch_engine import TorchEngine
-from fastsod.models.mobilenet import MobileNetV3
+from fastsod.models.encoders.mobilenet import MobileNetV3
 from fastsod.ops.placement import Placement
 from fastsod.runtime.plan import Plan
 from fastsod.runtime.step import Foreign

@@ -3,7 +3,7 @@ import timm
 import torch
 
 import fastsod
-from fastsod.models.vgg import DilatedVGG16
+from fastsod.models.encoders.vgg import DilatedVGG16
 from tests.backends import HAS_GPU
 
 SMALL = [

@@ -9,6 +9,7 @@ from torch.nn import functional as F
 from fastsod.graph.nodes import Function, call_before, calls, name_of, replace
 from fastsod.ops.layers.batch_norm import batch_norm_act
 from fastsod.ops.layers.conv import conv2d, linear
+from fastsod.ops.layers.heads import scaled_dot_product_attention
 from fastsod.ops.layers.lstm import lstm_gates, lstm_gates_reference
 from fastsod.ops.layers.max_pool import max_pool2d
 from fastsod.ops.layers.resize import interpolate, sum_resized_taps, sum_resized_taps_reference
@@ -19,6 +20,7 @@ OURS: dict[object, Function] = {
     F.batch_norm: batch_norm_act,
     F.max_pool2d: max_pool2d,
     F.interpolate: interpolate,
+    F.scaled_dot_product_attention: scaled_dot_product_attention,
     lstm_gates_reference: lstm_gates,
     sum_resized_taps_reference: sum_resized_taps,
 }

@@ -15,6 +15,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from fastsod.models.backbones import create_encoder
+from fastsod.models.encoders.loading import Pretrained
 from fastsod.models.network import ModelConfig, Network, Outputs
 from fastsod.models.registry import register_family
 from fastsod.nn import WGIFusion
@@ -183,12 +184,12 @@ class RecurrentAttention(nn.Module):
 
 @register_family(PRESETS)
 class DMRA(Network):
-    """Two encoders, five refinement blocks, multiscale weighting and recurrent attention."""
+    """Two encoders, a refinement block a level, multiscale weighting and recurrent attention."""
 
     config: DMRAConfig
     resampling = "area"
 
-    def __init__(self, config: DMRAConfig, pretrained_backbone: bool) -> None:
+    def __init__(self, config: DMRAConfig, pretrained_backbone: Pretrained) -> None:
         super().__init__(config)
         self.standardise = Standardise(RGB_MEAN, RGB_DEVIATION)
         self.rgb_encoder = create_encoder(config, pretrained_backbone)

@@ -10,9 +10,10 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from fastsod.models.backbones import create_encoder
+from fastsod.models.encoders.loading import Pretrained
+from fastsod.models.encoders.vgg import DilatedVGG16
 from fastsod.models.network import ModelConfig, Network, Outputs
 from fastsod.models.registry import register_family
-from fastsod.models.vgg import DilatedVGG16
 from fastsod.nn import NonLocalBlock
 from fastsod.nn.layers import Standardise, conv, conv_relu, join, resize
 from fastsod.support.aliases import Record
@@ -28,6 +29,8 @@ class DMSFConfig(ModelConfig):
     depth_branch: bool = True
     dense_context: bool = True
     non_local: bool = True
+    refines: bool = False  # whether each level of the saliency decoder ends in a 3×3 layer
+    detail_width: int | None = None  # of a last level, at the input's own size
 
     @property
     def estimates_depth(self) -> bool:
@@ -43,6 +46,15 @@ _SIZES = {
         decoder_widths=(16, 24, 32, 64, 96),
     ),
     "dmsf": DMSFConfig("dmsf", "vgg16.tv_in1k", image_size=224),
+    "dmsf-vit": DMSFConfig(
+        "dmsf",
+        "vit_small_patch14_dinov2.lvd142m",
+        image_size=336,
+        context_width=144,
+        decoder_widths=(16, 32, 64, 96, 144),
+        refines=True,
+        detail_width=16,
+    ),
 }
 # Rows (d) to (a) of Zhang et al.'s Table II, by the ending of a model's name.
 _ABLATIONS: dict[str, Record] = {
@@ -86,29 +98,52 @@ class DenseContext(nn.Module):
 class DecoderLevel(nn.Module):
     """Merges a coarser decoder map with an encoder skip and, in the saliency branch, with depth."""
 
-    def __init__(self, skip_width: int, coarse_width: int, width: int, guided: bool) -> None:
+    def __init__(
+        self, skip_width: int, coarse_width: int, width: int, config: DMSFConfig, of_saliency: bool
+    ) -> None:
         super().__init__()
         self.skip_norm = nn.BatchNorm2d(skip_width)
         self.merge = conv_relu(skip_width + coarse_width, width)
-        self.guide = conv_relu(2 * width, width) if guided else None
+        self.guide = conv_relu(2 * width, width) if of_saliency and config.depth_branch else None
+        self.refine = conv_relu(width, width, 3) if of_saliency and config.refines else None
+        # The paper aligns corners, which moves edges by up to half a cell.
+        self.align_corners = not config.refines
         self.head = conv(width, 1)
 
     def forward(self, skip: Tensor, coarse: Tensor, depth: Tensor | None) -> Tensor:
-        upsampled = resize(coarse, skip.shape[2:], align_corners=True)
+        upsampled = resize(coarse, skip.shape[2:], self.align_corners)
         features: Tensor = self.merge(join([F.relu(self.skip_norm(skip), inplace=True), upsampled]))
         if self.guide is not None and depth is not None:
             features = self.guide(join([features, depth]))
-        return features
+        return features if self.refine is None else features + self.refine(features)
+
+
+class DetailLevel(nn.Module):
+    """Corrects the finest logits pixel by pixel, from the photo's own edges."""
+
+    def __init__(self, coarse_width: int, width: int) -> None:
+        super().__init__()
+        self.edges = conv(3, width, 3)
+        self.carry = conv(coarse_width, width)
+        self.refine = conv(width, width, 3)
+        self.head = conv(width, 1)
+
+    def forward(self, image: Tensor, coarse: Tensor, logits: Tensor) -> Tensor:
+        size = image.shape[2:]
+        features = F.relu(self.edges(image) + resize(self.carry(coarse), size))
+        correction: Tensor = self.head(F.relu(self.refine(features)))
+        return resize(logits, size) + correction
 
 
 class Decoder(nn.Module):
-    """Five levels, stored finest first and run coarsest first."""
+    """A level for each of the encoder's, stored finest first and run coarsest first."""
 
-    def __init__(self, skip_widths: Sequence[int], config: DMSFConfig, guided: bool) -> None:
+    def __init__(self, skip_widths: Sequence[int], config: DMSFConfig, of_saliency: bool) -> None:
         super().__init__()
-        coarse_widths = (*config.decoder_widths[1:], config.context_width)
-        widths = zip(skip_widths, coarse_widths, config.decoder_widths, strict=True)
-        self.levels = nn.ModuleList(DecoderLevel(*level, guided) for level in widths)
+        own_widths = config.decoder_widths[-len(skip_widths) :]  # Short pyramids lack fine levels.
+        coarse_widths = (*own_widths[1:], config.context_width)
+        widths = zip(skip_widths, coarse_widths, own_widths, strict=True)
+        self.levels = nn.ModuleList(DecoderLevel(*level, config, of_saliency) for level in widths)
 
     def forward(
         self, skips: Sequence[Tensor], context: Tensor, guides: Sequence[Tensor] = ()
@@ -131,11 +166,11 @@ class DMSFNet(Network):
     config: DMSFConfig
     resampling = "bilinear"
 
-    def __init__(self, config: DMSFConfig, pretrained_backbone: bool) -> None:
+    def __init__(self, config: DMSFConfig, pretrained_backbone: Pretrained) -> None:
         super().__init__(config)
         own = OWN_ENCODERS.get(config.backbone.partition(".")[0])
         self.encoder = (
-            own(config.backbone, pretrained_backbone)
+            own(config.timm_backbone, pretrained_backbone)
             if own
             else create_encoder(config, pretrained_backbone)
         )
@@ -157,8 +192,11 @@ class DMSFNet(Network):
             self.depth_fusion = conv_relu(dense_width, width)
             self.saliency_fusion = conv_relu(2 * dense_width + attended_width, width)
         if config.depth_branch:
-            self.depth_decoder = Decoder(self.encoder.widths, config, guided=False)
-        self.saliency_decoder = Decoder(self.encoder.widths, config, config.depth_branch)
+            self.depth_decoder = Decoder(self.encoder.widths, config, of_saliency=False)
+        self.saliency_decoder = Decoder(self.encoder.widths, config, of_saliency=True)
+        if config.detail_width is not None:
+            finest_width = config.decoder_widths[-len(self.encoder.widths)]
+            self.detail = DetailLevel(finest_width, config.detail_width)
         self.finish(nn.init.xavier_uniform_)
 
     def depth_parameters(self) -> list[nn.Parameter]:
@@ -180,7 +218,7 @@ class DMSFNet(Network):
 
         `saliency_count` spares the saliency branch the images that have no mask to learn from.
         """
-        skips = self.encoder(self.standardise(image))
+        skips = self.encoder(image := self.standardise(image))
         top = self.encoder.top(skips[-1])
         depth_scales, depth_maps, depth = [], [], []
         if self.config.depth_branch:
@@ -190,7 +228,7 @@ class DMSFNet(Network):
         if saliency_count == 0:
             return Outputs([], depth)
         if saliency_count is not None:
-            top = _first_images(top, saliency_count)
+            image, top = (_first_images(features, saliency_count) for features in (image, top))
             skips, depth_scales, depth_maps = (
                 [_first_images(features, saliency_count) for features in group]
                 for group in (skips, depth_scales, depth_maps)
@@ -198,4 +236,7 @@ class DMSFNet(Network):
 
         context = self._saliency_context(self.saliency_context(top, depth_scales), depth_scales)
         saliency_maps = self.saliency_decoder(skips, context, depth_maps)
-        return Outputs(self.saliency_decoder.read_out(saliency_maps), depth)
+        logits = self.saliency_decoder.read_out(saliency_maps)
+        if self.config.detail_width is not None:
+            logits[0] = self.detail(image, saliency_maps[0], logits[0])
+        return Outputs(logits, depth)

@@ -3,7 +3,8 @@
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from fastsod.models.encoders import LEVELS, Encoder, create_with_timm
+from fastsod.models.encoders.base import Encoder
+from fastsod.models.encoders.loading import Backbone, Pretrained, check_filled, create_with_timm
 from fastsod.nn.layers import conv
 
 WIDTHS = (64, 128, 256, 512, 512)
@@ -19,8 +20,9 @@ class DilatedVGG16(Encoder):
     strides = (1, 2, 4, 8, 8)
     top_width = 1024
     fine_tuning_share = 0.006  # Without BatchNorm it tolerates less.
+    stage_ends = tuple(f"blocks.{index}" for index in range(len(WIDTHS)))
 
-    def __init__(self, name: str, pretrained: bool) -> None:
+    def __init__(self, backbone: Backbone, pretrained: Pretrained) -> None:
         super().__init__()
         self.blocks = nn.ModuleList()
         inputs = 3
@@ -38,10 +40,15 @@ class DilatedVGG16(Encoder):
 
         layers_in_order = [layer for layer in self.modules() if isinstance(layer, nn.Conv2d)]
         if pretrained:
-            self._copy_imagenet(create_with_timm(name, pretrained=True), layers_in_order)
+            self._copy_imagenet(create_with_timm(backbone, pretrained), layers_in_order)
+            check_filled(self, pretrained)
         else:
             for layer in layers_in_order:
                 nn.init.kaiming_normal_(layer.weight, nonlinearity="relu")
+
+    @property
+    def backbone(self) -> nn.Module:
+        return self
 
     @staticmethod
     def _copy_imagenet(vgg: nn.Module, layers: list[nn.Conv2d]) -> None:
@@ -61,7 +68,7 @@ class DilatedVGG16(Encoder):
 
     def forward(self, image: Tensor) -> list[Tensor]:
         maps = [self.blocks[0](image)]
-        for level in range(1, LEVELS):
+        for level in range(1, len(self.blocks)):
             halve = self.strides[level] > self.strides[level - 1]
             maps.append(self.blocks[level](self._pool(maps[-1], halve)))
         return maps

@@ -9,7 +9,9 @@ from collections.abc import Callable
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from fastsod.models.encoders import Encoder, TimmEncoder
+from fastsod.models.encoders.base import Encoder
+from fastsod.models.encoders.loading import Backbone, Pretrained
+from fastsod.models.encoders.pyramid import PyramidEncoder
 
 NAMES = ("mobilenetv3_large_100", "mobilenetv3_large_100.ra_in1k")
 # By stage: the kernel's side, the first block's stride, the output width, the activation, and each
@@ -107,8 +109,9 @@ class Body(nn.Module):
 class MobileNetV3(Encoder):
     widths = (16, 24, 40, 112, 960)
     strides = (2, 4, 8, 16, 32)
+    stage_ends = tuple(f"blocks.{stage}" for stage in TAPPED_STAGES)
 
-    def __init__(self, name: str, pretrained: bool) -> None:
+    def __init__(self, backbone: Backbone, pretrained: Pretrained) -> None:
         super().__init__()
         self.body = Body(self.widths[0], self.widths[-1])
         for layer in self.modules():
@@ -116,7 +119,7 @@ class MobileNetV3(Encoder):
                 fan_out = layer.weight[:, 0].numel() // layer.groups
                 nn.init.normal_(layer.weight, std=math.sqrt(2 / fan_out))
         if pretrained:
-            self.load_state_dict(TimmEncoder(name, pretrained=True).state_dict())
+            self.load_state_dict(PyramidEncoder(backbone, pretrained).state_dict())
 
     def forward(self, image: Tensor) -> list[Tensor]:
         maps: list[Tensor] = self.body(image)

@@ -1,0 +1,1 @@
+"""Encoders: feature maps from an image, finest first. `fastsod.models.backbones` chooses one."""
