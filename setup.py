@@ -34,12 +34,8 @@ LINK_FLAGS = [
     "-pthread",
     *shlex.split(os.environ.get("LDFLAGS", "")),
 ]
-# Machine code for Ampere, Ada and Hopper, and PTX for the driver on later GPUs.
-NVCC_FLAGS = [
-    *("-std=c++17", "-O3", "-Xcompiler=-fPIC,-fvisibility=hidden", f"-I{CSRC}"),
-    *("-gencode=arch=compute_80,code=sm_80", "-gencode=arch=compute_89,code=sm_89"),
-    "-gencode=arch=compute_90,code=[sm_90,compute_90]",
-]
+NVCC_FLAGS = ["-std=c++17", "-O3", "-Xcompiler=-fPIC,-fvisibility=hidden", f"-I{CSRC}"]
+GPU_CAPABILITIES = (75, 80, 89, 90, 100, 120)  # from Turing to Blackwell
 NATIVE = runpy.run_path(str(CSRC.parent / "fastsod/native/instruction_sets.py"))
 INSTRUCTION_SETS: dict[str, tuple[str, ...]] = {
     name: features
@@ -82,6 +78,14 @@ def cuda_flags(nvcc: str) -> tuple[list[str], list[str]]:
         for name in ("INCLUDES", "LIBRARIES")
     )
     return includes, [*libraries, "-lcudart_static", "-ldl", "-lrt", "-Wl,--exclude-libs,ALL"]
+
+
+def gpu_targets(nvcc: str) -> list[str]:
+    """Machine code for each GPU that nvcc knows, and PTX for the driver on later ones."""
+    known = subprocess.run([nvcc, "--list-gpu-code"], capture_output=True, text=True, check=False)
+    built = [n for n in GPU_CAPABILITIES if f"sm_{n}" in known.stdout.split()]
+    flags = [f"-gencode=arch=compute_{n},code=sm_{n}" for n in built]
+    return flags + [f"-gencode=arch=compute_{n},code=compute_{n}" for n in built[-1:]]
 
 
 class NinjaBuild(build_ext):
@@ -127,7 +131,8 @@ class NinjaBuild(build_ext):
         cxx = [*CXX, *CXX_FLAGS, *INCLUDES, *flags, *extension.extra_compile_args]
         objects = []
         for source in (Path(name).resolve() for name in extension.sources):
-            tool = [str(NVCC), *NVCC_FLAGS] if source.suffix == ".cu" else cxx
+            is_cuda = source.suffix == ".cu"
+            tool = [str(NVCC), *NVCC_FLAGS, *gpu_targets(str(NVCC))] if is_cuda else cxx
             if (
                 source.parent.name == "bindings"
             ):  # Bindings gain nothing from optimising but build time.

@@ -50,6 +50,11 @@ def benchmarked(cases):
     return pytest.mark.parametrize(("case", "way"), runs)
 
 
+def sample_of(result, count):
+    values = result.detach().flatten()
+    return values[:: len(values) // count | 1].double().cpu()
+
+
 def on_backend(way, function):
     """`function`, under the backend that one of our own ways stands for."""
 

@@ -8,7 +8,7 @@ import pytest
 import torch
 
 from benchmarks import ceilings
-from benchmarks.cases import DEVICE, OURS
+from benchmarks.cases import DEVICE, OURS, sample_of
 from benchmarks.memory import peak_bytes
 from fastsod.native.extensions import instruction_sets, keep_freed_memory
 
@@ -18,11 +18,6 @@ SAMPLED_VALUES = 4096
 # Otherwise the stock ways, which allocate more, would mostly be timing page faults.
 keep_freed_memory()
 _our_samples = {}
-
-
-def _sample(result):
-    values = result.detach().flatten()
-    return values[:: len(values) // SAMPLED_VALUES | 1].double().cpu()
 
 
 @pytest.fixture
@@ -36,7 +31,9 @@ def measure(benchmark, case, way):
             ceilings.finish(DEVICE)
             return results
 
-        samples = [_sample(result) for result in finished()[: case.compared_results]]
+        samples = [
+            sample_of(result, SAMPLED_VALUES) for result in finished()[: case.compared_results]
+        ]
         if way == OURS:
             _our_samples[case.name] = samples
         for ours, theirs in zip(_our_samples.get(case.name, samples), samples, strict=True):

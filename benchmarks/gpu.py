@@ -2,12 +2,14 @@
 
     python benchmarks/gpu.py --out results
 
-It installs nothing but a temporary copy of fastsod, goes on past a failure, and leaves each step's
-log and the benchmarks' JSON in the folder. Without a GPU it runs the same steps on the CPU, with
-Triton's interpreter, which only shows that the script works.
+It installs nothing but a temporary copy of fastsod, prints each step and row as it ends, goes on
+past a failure, and leaves the logs, gpu.json and its table in the folder. It wants 16 cores, since
+most of the time goes to compiling; with fewer, give it more --minutes.
 """
 
 import argparse
+import fcntl
+import json
 import os
 import shutil
 import signal
@@ -15,16 +17,17 @@ import subprocess
 import sys
 import tempfile
 import time
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import suppress
+from importlib.metadata import version
 from importlib.util import find_spec
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[1]
 PYTEST = [sys.executable, "-m", "pytest", "-q", "--tb=short", "-p", "no:cacheprovider"]
-# Each benchmark's share of the time that is left. The quick ones go first and pass theirs on.
-BENCHMARKS = {"ranking": 1, "attention": 2, "metrics": 2, "wgi": 6}
+FASTSOD = [sys.executable, "-m", "fastsod"]
 GRACE_SECONDS = 8
+PREPARING_SHARE = 0.85  # of the time after the build. The rest is kept for timing.
 
 
 class Steps:
@@ -39,7 +42,7 @@ class Steps:
         """Run one step for at most `share` of the time that is left."""
         start, log = time.monotonic(), self.out / f"{name}.log"
         if shutil.which(command[0]) is None:
-            self.outcomes.append((name, "skipped", 0, f"there is no {command[0]}"))
+            self._note(name, "skipped", 0, f"there is no {command[0]}")
             return
         with log.open("w") as file:
             process = subprocess.Popen(
@@ -61,89 +64,111 @@ class Steps:
                 with suppress(ProcessLookupError):
                     os.killpg(process.pid, signal.SIGKILL)
         last_line = ["", *log.read_text(errors="replace").strip().splitlines()][-1]
-        self.outcomes.append((name, outcome, time.monotonic() - start, last_line[:80]))
+        self._note(name, outcome, time.monotonic() - start, last_line[:80])
+
+    def _note(self, name: str, outcome: str, seconds: float, last_line: str) -> None:
+        self.outcomes.append((name, outcome, seconds, last_line))
+        print(f"{name:<26} {outcome:<12} {seconds:4.0f} s  {last_line}", flush=True)
 
 
 def build(steps: Steps) -> None:
     for name in ("tests", "benchmarks"):
         shutil.copytree(ROOT / name, steps.work / name)
     shutil.copy(ROOT / "pyproject.toml", steps.work)
-    offline = ["--no-index", "--no-deps", "--no-build-isolation"]
+    offline = ["--no-index", "--no-deps", "--no-build-isolation", "--ignore-requires-python"]
     steps.run(
         "build", [sys.executable, "-m", "pip", "install", *offline, "--target", ".", ROOT], 0.4
     )
 
 
-def check(steps: Steps, has_gpu: bool) -> None:
-    """The tests and the sanitizers, side by side: most of their time goes to compiling."""
-    kernels = "gpu" if has_gpu else "interpreter"
-    workers = ["-n", str(max(os.cpu_count() * 3 // 4, 1))] if find_spec("xdist") else []
-    tests = [
-        *PYTEST,
-        *workers,
-        "tests/ops",
-        "tests/metrics",
-        "tests/models",
-        "-k",
-        f"{kernels} or cuda",
+def use_the_commands(steps: Steps) -> None:
+    """As a user would: a demo run with validation, its resumption, prediction and scoring."""
+    scenes = "run/demo/test"
+    for name, words in {
+        "train": "train --data demo --out run --steps 200",
+        "resume": "train --resume --out run --steps 300",
+        "predict": f"predict {scenes}/images --weights run --out maps",
+        "eval": f"eval --pred maps --weights run --gt {scenes}",
+    }.items():
+        steps.run(name, [*FASTSOD, *words.split()], 0.6)
+
+
+def check(steps: Steps, pool: ThreadPoolExecutor) -> list[Future]:
+    workers = ["-n", str(max(os.cpu_count() // 4, 1))] if find_spec("xdist") else []
+    folders = [f"tests/{name}" for name in ("train", "inference", "ops", "metrics", "models")]
+    tests = [*PYTEST, *workers, *folders, "tests/graph/test_cuda_graph.py", "-k", "gpu or cuda"]
+    checks = [
+        pool.submit(steps.run, "tests", tests, PREPARING_SHARE, OMP_NUM_THREADS="2"),
+        pool.submit(steps.run, "doctor", [*FASTSOD, "doctor"], PREPARING_SHARE),
+        pool.submit(use_the_commands, steps),
     ]
-    small = [*PYTEST, "tests/ops/test_contract.py", "-k", "gpu and ragged"]
-    with ThreadPoolExecutor() as pool:
-        jobs = [pool.submit(steps.run, "tests", tests, 0.4)]
-        for tool in ("memcheck", "racecheck") if has_gpu else ():
-            command = ["compute-sanitizer", "--tool", tool, "--error-exitcode", "1"]
-            # Only our own kernels; without torch's cache, each tensor has bounds of its own.
-            command += ["--kernel-name", "regex=fastsod|^_[a-z_]+_kernel$", *small]
-            jobs.append(
-                pool.submit(steps.run, tool, command, 0.4, PYTORCH_NO_CUDA_MEMORY_CACHING="1")
-            )
-        for job in jobs:
-            job.result()
+    # Ragged shapes, and the networks' own widths. Only our kernels are watched.
+    shapes = [*PYTEST, "tests/ops", "-k", "gpu and (ragged or the_widths_of)"]
+    for tool in ("memcheck", "racecheck"):
+        command = ["compute-sanitizer", "--tool", tool, "--error-exitcode", "1"]
+        command += ["--kernel-name", "regex=fastsod|^_[a-z_]+_kernel$", *shapes]
+        uncached = {"PYTORCH_NO_CUDA_MEMORY_CACHING": "1"}  # Each tensor then has its own bounds.
+        checks.append(pool.submit(steps.run, tool, command, PREPARING_SHARE, **uncached))
+    return checks
 
 
-def benchmark(steps: Steps) -> list[Path]:
-    shares_left = sum(BENCHMARKS.values())
-    results = [steps.out / f"{op}.json" for op in BENCHMARKS]
-    for (op, share), result in zip(BENCHMARKS.items(), results, strict=True):
-        result.unlink(missing_ok=True)
-        options = [f"benchmarks/test_{op}.py", "--benchmark-quiet", f"--benchmark-json={result}"]
-        steps.run(op, [*PYTEST, *options], min(1.5 * share / shares_left, 1))
-        shares_left -= share
-    return [result for result in results if result.exists() and result.stat().st_size]
+def start_jobs(steps: Steps, pool: ThreadPoolExecutor, words: list[str]) -> list[Future]:
+    rows = [sys.executable, "-m", "benchmarks.gpu_rows"]
+    names = subprocess.check_output(rows, cwd=steps.work, text=True).split()
+    patience = str(int(PREPARING_SHARE * steps.seconds_left()))
+    sharing = {"OMP_NUM_THREADS": "2", "TORCHINDUCTOR_COMPILE_THREADS": "1"}
+    return [
+        pool.submit(steps.run, name, [*rows, name, steps.work, patience], 1, **sharing)
+        for name in names
+        if not words or any(word in name for word in words)
+    ]
 
 
-def summarise(steps: Steps, results: list[Path]) -> None:
-    from table import markdown_tables, rows_by_op  # beside this script
+def follow(jobs: list[Future], path: Path) -> list[dict]:
+    """Print each row as it comes."""
+    rows, is_running = [], True
+    with path.open() as file:
+        while is_running:
+            is_running = bool(wait(jobs, timeout=0.5).not_done)
+            for line in file:
+                rows.append(row := json.loads(line))
+                print(f"{row['ms']:10.3f} ms  {row['work']}; {row['way']}", flush=True)
+    return rows
 
-    (steps.out / "tables.md").write_text(markdown_tables(results) + "\n")
-    for name, outcome, seconds, last_line in steps.outcomes:
-        print(f"{name:<10} {outcome:<12} {seconds:4.0f} s  {last_line}")
-    for op, rows in rows_by_op(results).items():
-        speed_ups = sorted(float(row[-3][:-1]) for row in rows if row[-3]) or [float("nan")]
-        met = sum(row[-1] == "met" for row in rows)
-        print(f"{op:<13} {met} of {len(rows)} targets met, {speed_ups[0]}x to {speed_ups[-1]}x")
-    print(f"Logs, JSON and tables.md are in {steps.out}")
+
+def summarise(steps: Steps, rows: list[dict]) -> None:
+    import torch
+    from gpu_table import compared, markdown_table  # beside this script
+
+    machine = {name: version(name) for name in ("torch", "triton")}
+    results = {"gpu": torch.cuda.get_device_name(), **machine, "rows": compared(rows)}
+    (steps.out / "gpu.json").write_text(json.dumps(results, indent=1) + "\n")
+    (steps.out / "table.md").write_text(table := markdown_table(results) + "\n")
+    print(f"\n{table}\nLogs, gpu.json and table.md are in {steps.out}")
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--out", type=Path, required=True, help="a folder for logs and results")
     parser.add_argument("--minutes", type=float, default=8.75, help="the limit for all steps")
-    parser.add_argument("--networks", metavar="NAME", help="time dmsf or wgi whole, instead")
+    parser.add_argument(
+        "--only", nargs="+", default=[], metavar="WORD", help="checks, or part of a job's name"
+    )
     options = parser.parse_args()
     options.out.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory() as work:
+    if shutil.which("nvidia-smi") is None:
+        sys.exit("there is no NVIDIA GPU here; on a CPU, run `pytest benchmarks`")
+    with tempfile.TemporaryDirectory() as work, ThreadPoolExecutor(64) as pool:
         steps = Steps(Path(work), options.out.resolve(), 60 * options.minutes)
-        import torch
-
         build(steps)
-        if options.networks:
-            command = [sys.executable, "-m", "benchmarks.networks", "--models", options.networks]
-            steps.run("networks", command, 1)
-            print((steps.out / "networks.log").read_text())
-        else:
-            check(steps, torch.cuda.is_available())
-            summarise(steps, benchmark(steps))
+        (rows := steps.work / "rows.jsonl").touch()
+        with (steps.work / "gpu.lock").open("a") as lock:
+            fcntl.flock(lock, fcntl.LOCK_SH)  # No job times anything while the checks run.
+            checks = check(steps, pool) if "checks" in (options.only or ["checks"]) else []
+            jobs = start_jobs(steps, pool, options.only)
+            for item in checks:
+                item.result()
+        summarise(steps, follow(jobs, rows))
     sys.exit(any(outcome not in ("ok", "skipped") for _, outcome, *_ in steps.outcomes))
 
 

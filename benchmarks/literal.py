@@ -27,13 +27,19 @@ def wgi_as_printed(
     return residual + F.conv2d(torch.cat(parts, dim=1), mix_weight, mix_bias)
 
 
+def _padded(v: Tensor) -> Tensor:
+    return F.pad(v, (0, spare)) if v.is_cuda and (spare := -v.shape[2] % 16) else v
+
+
 def attention_by_sdpa(q: Tensor, k: Tensor, v: Tensor, scale: float = 1.0) -> Tensor:
-    """With the head axis, without which SDPA takes its quadratic path."""
-    return F.scaled_dot_product_attention(q[:, None], k[:, None], v[:, None], scale=scale)[:, 0]
+    """With a head axis, and on a GPU a padded width: otherwise SDPA takes its quadratic path."""
+    heads = (item[:, None] for item in (q, k, _padded(v)))
+    return F.scaled_dot_product_attention(*heads, scale=scale)[:, 0, :, : v.shape[2]]
 
 
 def attention_by_bmm(q: Tensor, k: Tensor, v: Tensor, scale: float = 1.0) -> Tensor:
-    return torch.bmm(torch.bmm(q if scale == 1 else q * scale, k.mT).softmax(dim=2), v)
+    weights = torch.bmm(q if scale == 1 else q * scale, k.mT).softmax(dim=2)
+    return torch.bmm(weights, _padded(v))[..., : v.shape[2]]
 
 
 def ranking_batched(

@@ -21,7 +21,7 @@ from benchmarks.literal import attention_by_bmm, attention_by_sdpa
 from fastsod.data.shrinking import resize
 from fastsod.models import load_model
 from fastsod.ops import nonlocal_attention
-from fastsod.testing.samples import attention_arguments
+from fastsod.ops.samples import attention_arguments
 
 STOCK = {"SDPA": attention_by_sdpa, "bmm": attention_by_bmm}
 

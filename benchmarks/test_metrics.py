@@ -1,11 +1,12 @@
 import torch
 
-from benchmarks.cases import DEVICE, REFERENCE, Case, benchmarked, on_backend
+from benchmarks.cases import DEVICE, OURS, REFERENCE, Case, benchmarked, on_backend
 from benchmarks.peers import pysodmetrics_scores
 from fastsod.metrics import SaliencyMetrics
-from fastsod.testing.samples import metrics_arguments
+from fastsod.ops.samples import metrics_arguments
 
 PEER = "PySODMetrics"
+ON_THE_HOST = "a copy to the host, and the C++ kernel"
 
 
 def metrics_case(count, height, width, weighted_f, targets):
@@ -18,12 +19,14 @@ def metrics_case(count, height, width, weighted_f, targets):
         def score():
             metrics = SaliencyMetrics(weighted_f)
             for update in updates:
-                metrics.update(*update)
+                metrics.update(*(item.cpu() if way == ON_THE_HOST else item for item in update))
             return metrics.compute()
 
         def work():
             scores = (
-                pysodmetrics_scores(pairs, weighted_f) if way == PEER else on_backend(way, score)()
+                pysodmetrics_scores(pairs, weighted_f)
+                if way == PEER
+                else on_backend(OURS if way == ON_THE_HOST else way, score)()
             )
             return [torch.tensor([scores[name] for name in sorted(scores)], dtype=torch.float64)]
 

@@ -23,11 +23,10 @@ def ranking_case(batch, side, with_backward, targets, holes=0):
     def prepare(way):
         pred, target, noise = torch.rand(3, batch, 1, side, side)
         target, valid = target.to(DEVICE), (noise >= holes).to(DEVICE) if holes else None
-        loss = (
-            STOCK[way]
-            if way in STOCK
-            else on_backend(way, partial(depth_ranking_loss, valid=valid))
-        )
+        if way == "compiled":
+            loss = torch.compile(STOCK["topk"], dynamic=False)
+        else:
+            loss = STOCK.get(way) or on_backend(way, partial(depth_ranking_loss, valid=valid))
         return differentiating(lambda leaf: [loss(leaf, target)], [pred], FP32, with_backward)
 
     # 6,000 ends touch this share of a map's cache lines; a gradient is written whole.

@@ -16,8 +16,8 @@ from benchmarks.cases import (
 )
 from benchmarks.literal import wgi_as_printed
 from fastsod.ops import wgi_fusion
+from fastsod.ops.samples import wgi_arguments
 from fastsod.ops.wgi import reference
-from fastsod.testing.samples import wgi_arguments
 
 LEVELS = ((64, 256, 256), (128, 128, 128), (256, 64, 64), (512, 32, 32), (512, 16, 16))
 

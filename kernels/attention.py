@@ -3,7 +3,7 @@
 Heads 512 wide do not fit a fused tile, which would have to recompute its logits for every slice of
 the result. So one kernel writes a chunk's weights to scratch memory of a fixed size, and a second
 multiplies them: two products forward and five backward, each with enough tiles to fill a GPU.
-Tensors are dense (B, tokens, width).
+Tensors are dense (B, tokens, width), with the width padded by zeros to a multiple of 16.
 """
 
 from collections.abc import Iterator
@@ -13,12 +13,16 @@ import torch
 import triton
 import triton.language as tl
 from torch import Tensor
+from torch.nn import functional as F
 
-from .runtime import LAUNCH, ceil_div, dot_precision, launch, load_tile, store_tile
+from fastsod.ops.precision import product_precision
 
-# By bytes per element: a tile's side, its depth, and pipeline stages. All fit the 99 KB of shared
+from .runtime import add_product, ceil_div, dense, launch, launch_options, load_tile, store_tile
+
+# By precision: a tile's side, its depth, warps and pipeline stages. All fit the 99 KB of shared
 # memory of consumer cards.
-TILES = {2: (128, 32, 4), 4: (64, 32, 2)}
+TILES = {"half": (128, 32, 8, 4), "tf32": (64, 32, 4, 2), "tf32x3": (64, 32, 8, 2)}
+WIDTH_STEP = 16  # Narrower steps would leave rows unaligned, and loads a value at a time.
 MEAN_TILE = 32
 SCRATCH_BYTES = 128 * 2**20
 
@@ -73,7 +77,7 @@ def _row_products(
     for start in range(0, WIDTH, DEPTH):
         a = _load_lines(left, WIDTH, query, queries, start, WIDTH, False, SIDE, DEPTH)
         b = _load_lines(right, WIDTH, key, keys, start, WIDTH, False, SIDE, DEPTH)
-        products = tl.dot(a, tl.trans(b), products, input_precision=PRECISION)
+        products = add_product(products, a, tl.trans(b), PRECISION)
     return products
 
 
@@ -94,7 +98,7 @@ def _weight(logits: tl.tensor, largest: tl.tensor) -> tl.tensor:
     return tl.exp(tl.minimum(logits - largest, 0.0, propagate_nan=tl.PropagateNan.ALL))
 
 
-@triton.jit
+@triton.jit(do_not_specialize=["queries", "keys"])
 def _weights_kernel(
     q: tl.tensor,
     k: tl.tensor,
@@ -122,7 +126,7 @@ def _weights_kernel(
     tl.store(stats + 1, tl.sum(values, axis=1), mask=has_query)
 
 
-@triton.jit
+@triton.jit(do_not_specialize=["softmaxes", "queries", "keys"])
 def _attend_kernel(
     weights: tl.tensor,
     tile_stats: tl.tensor,
@@ -157,15 +161,16 @@ def _attend_kernel(
         a = _load_lines(weights, stride, query, queries, start, stride, False, SIDE, DEPTH)
         b = _load_lines(v, WIDTH, channel, WIDTH, start, keys, True, SIDE, DEPTH)
         a = (a * tl.exp(own_largest - largest)[:, None]).to(b.dtype)
-        attended = tl.dot(a, tl.trans(b), attended, input_precision=PRECISION)
+        attended = add_product(attended, a, tl.trans(b), PRECISION)
 
     rows = image * queries + query + lines
     store_tile(out, rows, has_query, channel + lines, WIDTH, attended / total[:, None])
-    tl.store(softmaxes + 2 * rows, largest, mask=has_query & (channel == 0))
-    tl.store(softmaxes + 2 * rows + 1, 1 / total, mask=has_query & (channel == 0))
+    if channel == 0:
+        tl.store(softmaxes + 2 * rows, largest, mask=has_query)
+        tl.store(softmaxes + 2 * rows + 1, 1 / total, mask=has_query)
 
 
-@triton.jit
+@triton.jit(do_not_specialize=["row_count"])
 def _mean_grad_kernel(
     out: tl.tensor,
     grad_out: tl.tensor,
@@ -185,7 +190,7 @@ def _mean_grad_kernel(
     tl.store(mean_grad + rows, tl.sum(products, axis=1), mask=has_row)
 
 
-@triton.jit
+@triton.jit(do_not_specialize=["softmaxes", "mean_grad", "queries", "keys"])
 def _logit_gradients_kernel(
     q: tl.tensor,
     k: tl.tensor,
@@ -226,17 +231,21 @@ def _write_gradient(
     scratch: tl.tensor,
     factor: tl.tensor,
     gradient: tl.tensor,
+    running: tl.tensor,
     scale: tl.tensor,
     queries: tl.tensor,
     keys: tl.tensor,
+    adds: tl.tensor,
     OF_KEYS: tl.constexpr,
-    ADDS: tl.constexpr,
     WIDTH: tl.constexpr,
     SIDE: tl.constexpr,
     DEPTH: tl.constexpr,
     PRECISION: tl.constexpr,
 ) -> None:
-    """A tile of scale · scratch @ factor, with `scratch` transposed for a gradient OF_KEYS."""
+    """A tile of scale · scratch @ factor, with `scratch` transposed for a gradient OF_KEYS.
+
+    If it `adds`, that goes on top of the earlier chunks' fp32 sum, which is `running`.
+    """
     stride = tl.cdiv(keys, SIDE) * SIDE
     if OF_KEYS:
         own, other, line_count, length = keys, queries, stride, queries
@@ -249,17 +258,18 @@ def _write_gradient(
     for start in range(0, other, DEPTH):
         a = _load_lines(scratch, stride, first, line_count, start, length, OF_KEYS, SIDE, DEPTH)
         b = _load_lines(factor, WIDTH, channel, WIDTH, start, other, True, SIDE, DEPTH)
-        total = tl.dot(a, tl.trans(b), total, input_precision=PRECISION)
+        total = add_product(total, a, tl.trans(b), PRECISION)
 
     lines = tl.arange(0, SIDE)
     rows, has_row = image * own + first + lines, first + lines < own
     total *= scale
-    if ADDS:
-        total += load_tile(gradient, rows, has_row, channel + lines, WIDTH)
+    if OF_KEYS and adds != 0:
+        total += load_tile(running, rows, has_row, channel + lines, WIDTH)
+        store_tile(running, rows, has_row, channel + lines, WIDTH, total)
     store_tile(gradient, rows, has_row, channel + lines, WIDTH, total)
 
 
-@triton.jit
+@triton.jit(do_not_specialize=["queries", "keys", "first_of_k", "first_of_v", "adds"])
 def _gradients_kernel(
     weights: tl.tensor,
     grad_logits: tl.tensor,
@@ -269,12 +279,14 @@ def _gradients_kernel(
     grad_q: tl.tensor,
     grad_k: tl.tensor,
     grad_v: tl.tensor,
+    running_k: tl.tensor,
+    running_v: tl.tensor,
     scale: tl.tensor,
     queries: tl.tensor,
     keys: tl.tensor,
     first_of_k: tl.tensor,
     first_of_v: tl.tensor,
-    ADDS: tl.constexpr,
+    adds: tl.tensor,
     KEY_WIDTH: tl.constexpr,
     VALUE_WIDTH: tl.constexpr,
     SIDE: tl.constexpr,
@@ -285,14 +297,14 @@ def _gradients_kernel(
     program = tl.program_id(0)
     # fmt: off
     if program < first_of_k:
-        _write_gradient(program, grad_logits, k, grad_q, scale, queries, keys,
-                        False, False, KEY_WIDTH, SIDE, DEPTH, PRECISION)
+        _write_gradient(program, grad_logits, k, grad_q, running_k, scale, queries, keys,
+                        adds, False, KEY_WIDTH, SIDE, DEPTH, PRECISION)
     elif program < first_of_v:
-        _write_gradient(program - first_of_k, grad_logits, q, grad_k, scale, queries, keys,
-                        True, ADDS, KEY_WIDTH, SIDE, DEPTH, PRECISION)
+        _write_gradient(program - first_of_k, grad_logits, q, grad_k, running_k, scale,
+                        queries, keys, adds, True, KEY_WIDTH, SIDE, DEPTH, PRECISION)
     else:
-        _write_gradient(program - first_of_v, weights, grad_out, grad_v, 1.0, queries, keys,
-                        True, ADDS, VALUE_WIDTH, SIDE, DEPTH, PRECISION)
+        _write_gradient(program - first_of_v, weights, grad_out, grad_v, running_v, 1.0,
+                        queries, keys, adds, True, VALUE_WIDTH, SIDE, DEPTH, PRECISION)
     # fmt: on
 
 
@@ -300,13 +312,9 @@ class _Plan:
     """A call's tiles, and its chunks: as many images, or queries of one, as fit the scratch."""
 
     def __init__(self, q: Tensor, k: Tensor, matrices: int) -> None:
-        self.side, depth, stages = TILES[q.element_size()]
-        self.constants: dict[str, Any] = LAUNCH | {
-            "SIDE": self.side,
-            "DEPTH": depth,
-            "PRECISION": dot_precision(torch.backends.cuda.matmul),
-            "num_stages": stages,
-        }
+        self.side, depth, warps, stages = TILES[precision := product_precision(q.dtype)]
+        self.constants: dict[str, Any] = {"SIDE": self.side, "DEPTH": depth, "PRECISION": precision}
+        self.constants |= launch_options(warps, stages)
         self._batch, self._queries, _ = q.shape
         self.key_tiles = self.tiles(k.shape[1])
         rows = SCRATCH_BYTES // (matrices * self.key_tiles * self.side * q.element_size())
@@ -337,6 +345,15 @@ class _Plan:
                 yield parts + [tensor[images] for tensor in by_key]
 
 
+def _padded(tensor: Tensor) -> Tensor:
+    spare = -tensor.shape[2] % WIDTH_STEP
+    return dense(F.pad(tensor, (0, spare)) if spare else tensor)
+
+
+def _cut_back(tensor: Tensor, width: int) -> Tensor:
+    return tensor if tensor.shape[2] == width else tensor[..., :width].contiguous()
+
+
 def empty_notes(q: Tensor, k: Tensor, for_backward: bool) -> tuple[Tensor, Tensor]:
     """Room for each softmax's largest logit and reciprocal sum. No weights are kept.
 
@@ -349,10 +366,11 @@ def empty_notes(q: Tensor, k: Tensor, for_backward: bool) -> tuple[Tensor, Tenso
 def forward(
     q: Tensor, k: Tensor, v: Tensor, softmaxes: Tensor, kept: Tensor, scale: float
 ) -> Tensor:
+    own_width, (q, k, v) = v.shape[2], map(_padded, (q, k, v))
     plan, (_, keys, width) = _Plan(q, k, matrices=1), v.shape
     result = q.new_empty((q.shape[0], q.shape[1], width))
     weights, tile_stats = plan.scratch(q), softmaxes.new_empty(2 * plan.rows * plan.key_tiles)
-    chunks = plan.chunks([q.contiguous(), result, softmaxes], [k.contiguous(), v.contiguous()])
+    chunks = plan.chunks([q, result, softmaxes], [k, v])
     for queries, out, stats, own_k, own_v in chunks:
         counts = (queries.shape[1], keys)
         arguments = (queries, own_k, weights, tile_stats, scale, *counts, q.shape[2])
@@ -361,27 +379,28 @@ def forward(
         launch(
             _attend_kernel, (plan.programs(out, width),), *tensors, *counts, width, **plan.constants
         )
-    return result
+    return _cut_back(result, own_width)
 
 
 def backward(
     saved: list[Tensor], softmaxes: Tensor, kept: Tensor, grad_out: Tensor, scale: float
 ) -> list[Tensor]:
     """The gradients of q, k and v, from those three and the result."""
-    q, k, v, out, grad_out = (tensor.contiguous() for tensor in (*saved, grad_out))
+    q, k, v, out, grad_out = map(_padded, (*saved, grad_out))
     plan, keys, widths = _Plan(q, k, matrices=2), k.shape[1], (q.shape[2], v.shape[2])
     mean_grad, rows = softmaxes.new_empty(q.shape[:2]), q.shape[0] * q.shape[1]
     arguments = (out, grad_out, mean_grad, rows, widths[1], MEAN_TILE)
     launch(_mean_grad_kernel, (ceil_div(rows, MEAN_TILE),), *arguments)
 
+    grads = [tensor.new_empty(tensor.shape) for tensor in (q, k, v)]
     # An image's chunks add up their keys' gradients in fp32.
-    grads = [
-        softmaxes.new_zeros(tensor.shape) if is_summed else tensor.new_empty(tensor.shape)
-        for tensor, is_summed in ((q, False), (k, plan.cuts_images), (v, plan.cuts_images))
+    running = [
+        softmaxes.new_zeros(tensor.shape if plan.cuts_images else (len(q), 0)) for tensor in (k, v)
     ]
     scratch = plan.scratch(q), plan.scratch(q)
-    chunks = plan.chunks([q, grad_out, softmaxes, mean_grad, grads[0]], [k, v, *grads[1:]])
-    for queries, incoming, stats, means, grad_q, own_k, own_v, grad_k, grad_v in chunks:
+    by_query = [q, grad_out, softmaxes, mean_grad, grads[0]]
+    chunks = plan.chunks(by_query, [k, v, *grads[1:], *running])
+    for queries, incoming, stats, means, grad_q, own_k, own_v, *of_keys in chunks:
         sizes = (scale, queries.shape[1], keys)
         launch(
             _logit_gradients_kernel,
@@ -390,12 +409,12 @@ def backward(
             **plan.constants,
         )
         first_of_k = plan.programs(grad_q, widths[0])
-        first_of_v = first_of_k + plan.programs(grad_k, widths[0])
+        first_of_v = first_of_k + plan.programs(own_k, widths[0])
         launch(
             _gradients_kernel,
-            (first_of_v + plan.programs(grad_v, widths[1]),),
-            *(*scratch, queries, own_k, incoming, grad_q, grad_k, grad_v, *sizes),
-            *(first_of_k, first_of_v, plan.cuts_images, *widths),
+            (first_of_v + plan.programs(own_v, widths[1]),),
+            *(*scratch, queries, own_k, incoming, grad_q, *of_keys, *sizes),
+            *(first_of_k, first_of_v, int(plan.cuts_images), *widths),
             **plan.constants,
         )
-    return grads
+    return [_cut_back(grad, own.shape[2]) for grad, own in zip(grads, saved, strict=False)]

@@ -1,10 +1,10 @@
-"""The grouped 3×3 convolution inside WGI fusion, and the weight gradient of any convolution there.
+"""The grouped 3×3 convolution inside WGI fusion, and its two gradients.
 
 Feature maps are dense (B, H, W, C). Groups narrower than a tensor-core tile share one, with zeros
 between them in the weights.
 """
 
-from typing import Any
+from functools import cache
 
 import torch
 import triton
@@ -12,228 +12,227 @@ import triton.language as tl
 from torch import Tensor
 
 from .runtime import (
-    LAUNCH,
+    add_product,
     block_for,
     block_of_image,
     ceil_div,
-    dot_precision,
     launch,
+    launch_options,
+    load_row,
     load_tile,
-    store_tile,
 )
 
-# By what is multiplied: pixels per tile, most channels per tile.
-TILES = {"half": (64, 64), "tf32": (64, 32), "tf32x3": (32, 32)}
-WEIGHT_GRADIENT_PROGRAMS = 1024  # a few for each multiprocessor of the largest GPUs
+# By precision: strips of pixels in a tile, their height, most channels, warps, pipeline stages.
+TILES = {"half": (128, 2, 32, 4, 3), "tf32": (64, 2, 32, 4, 2), "tf32x3": (64, 1, 32, 4, 2)}
+# The same for the weights' gradient: pixels in a step, most channels, warps, stages, programs.
+GRADIENT_TILES = {
+    "half": (64, 32, 8, 3, 264),
+    "tf32": (32, 16, 4, 2, 528),
+    "tf32x3": (32, 16, 4, 2, 528),
+}
 
 
 @triton.jit
-def _neighbours(
-    pixels: tl.tensor, has_pixel: tl.tensor, tap: tl.tensor, height: tl.tensor, width: tl.tensor
-) -> tuple[tl.tensor, tl.tensor]:
-    """The step to what `tap` reads for each pixel of an image, and whether that is inside it."""
-    down = tap // 3 - 1
-    right = tap % 3 - 1
-    y = pixels // width + down
-    x = pixels % width + right
-    return down * width + right, has_pixel & (y >= 0) & (y < height) & (x >= 0) & (x < width)
-
-
-@triton.jit
-def convolve_tile(
-    source: tl.tensor,
-    taps: tl.tensor,
-    image: tl.tensor,
-    pixels: tl.tensor,
-    first_channel: tl.tensor,
-    height: tl.tensor,
-    width: tl.tensor,
-    CHANNELS: tl.constexpr,
-    GROUP: tl.constexpr,
-    SPAN: tl.constexpr,
-    PIXELS: tl.constexpr,
-    BLOCK: tl.constexpr,
-    PRECISION: tl.constexpr,
-    TRANSPOSED: tl.constexpr = False,
+def _first_input(
+    block: tl.tensor, part: tl.tensor, GROUP: tl.constexpr, BLOCK: tl.constexpr
 ) -> tl.tensor:
-    """BLOCK channels of the convolution at `pixels`, in fp32. `taps` is from `arrange_taps`.
-
-    The TRANSPOSED convolution has the taps reversed, and inputs and outputs exchanged.
-    """
-    outputs = first_channel + tl.arange(0, BLOCK)
-    rows = image * height * width + pixels
-    total = tl.zeros((PIXELS, BLOCK), tl.float32)
-    for step in range(9 * SPAN):
-        tap = step // SPAN
-        inputs = first_channel // GROUP * GROUP + step % SPAN * BLOCK + tl.arange(0, BLOCK)
-        shift, inside = _neighbours(pixels, pixels < height * width, tap, height, width)
-        values = load_tile(source, rows + shift, inside, inputs, CHANNELS)
-        linked = ((inputs // GROUP)[:, None] == (outputs // GROUP)[None, :]) & (outputs < CHANNELS)[
-            None, :
-        ]
-        if TRANSPOSED:
-            offsets = ((8 - tap) * GROUP + outputs % GROUP)[None, :] * CHANNELS + inputs[:, None]
-        else:
-            offsets = (tap * GROUP + inputs % GROUP)[:, None] * CHANNELS + outputs[None, :]
-        weights = tl.load(taps + offsets, mask=linked, other=0.0)
-        total = tl.dot(values, weights, total, input_precision=PRECISION)
-    return total
+    """Of one of the blocks of input channels that a block of outputs reads."""
+    return (block * BLOCK // GROUP * GROUP // BLOCK + part) * BLOCK
 
 
-@triton.jit
-def _input_gradient_kernel(
+@cache
+def _span(channels: int, group: int, block: int) -> int:
+    """The most blocks of input channels that a block of outputs reads."""
+    return max(
+        ceil_div(ceil_div(min(first + block, channels), group) * group, block)
+        - first // group * group // block
+        for first in range(0, channels, block)
+    )
+
+
+@triton.jit(
+    do_not_specialize=["weight", "output_stride", "input_stride", "down_stride", "right_stride"]
+)
+def _pack_kernel(
+    weight: tl.tensor,
+    taps: tl.tensor,
+    output_stride: tl.tensor,
+    input_stride: tl.tensor,
+    down_stride: tl.tensor,
+    right_stride: tl.tensor,
+    CHANNELS: tl.constexpr,
+    GROUP: tl.constexpr,
+    SPAN: tl.constexpr,
+    BLOCK: tl.constexpr,
+) -> None:
+    pair, tap, is_transposed = tl.program_id(0), tl.program_id(1), tl.program_id(2)
+    lines = tl.arange(0, BLOCK)
+    outputs = (pair // SPAN * BLOCK + lines)[None, :]
+    inputs = (_first_input(pair // SPAN, pair % SPAN, GROUP, BLOCK) + lines)[:, None]
+    offsets = tl.where(
+        is_transposed == 1,
+        inputs * output_stride + outputs % GROUP * input_stride,
+        outputs * output_stride + inputs % GROUP * input_stride,
+    )
+    own_tap = tl.where(is_transposed == 1, 8 - tap, tap)
+    offsets += own_tap // 3 * down_stride + own_tap % 3 * right_stride
+    is_linked = (inputs // GROUP == outputs // GROUP) & (outputs < CHANNELS)
+    tile = (is_transposed * tl.num_programs(0) + pair) * 9 + tap
+    targets = taps + (tile * BLOCK + lines[:, None]) * BLOCK + lines[None, :]
+    tl.store(targets, tl.load(weight + offsets, mask=is_linked, other=0.0))
+
+
+@triton.jit(do_not_specialize=["height", "width"])
+def _convolve_kernel(
     source: tl.tensor,
     taps: tl.tensor,
+    bias: tl.tensor,
     out: tl.tensor,
+    sums: tl.tensor,
     height: tl.tensor,
     width: tl.tensor,
     CHANNELS: tl.constexpr,
     GROUP: tl.constexpr,
     SPAN: tl.constexpr,
-    PIXELS: tl.constexpr,
+    STRIPS: tl.constexpr,
+    ROWS: tl.constexpr,
     BLOCK: tl.constexpr,
     PRECISION: tl.constexpr,
 ) -> None:
-    area = height * width
-    image, pixels = block_of_image(tl.program_id(0), area, PIXELS)
-    first = tl.program_id(1) * BLOCK
-    values = convolve_tile(
-        source,
-        taps,
-        image,
-        pixels,
-        first,
-        height,
-        width,
-        CHANNELS,
-        GROUP,
-        SPAN,
-        PIXELS,
-        BLOCK,
-        PRECISION,
-        TRANSPOSED=True,
-    )
-    store_tile(
-        out, image * area + pixels, pixels < area, first + tl.arange(0, BLOCK), CHANNELS, values
-    )
+    """Each line of a tile is a strip of ROWS pixels down the image, with BLOCK channels for each.
+
+    A strip reads ROWS + 2 rows, where its pixels one by one would read 3 × ROWS.
+    """
+    # Neighbouring programs take the same pixels, so that they share cache lines.
+    BLOCKS: tl.constexpr = (CHANNELS + BLOCK - 1) // BLOCK
+    tile, block = tl.program_id(0) // BLOCKS, tl.program_id(0) % BLOCKS
+    image, strips = block_of_image(tile, tl.cdiv(height, ROWS) * width, STRIPS)
+    top, x = strips // width * ROWS, strips % width
+    corners = (image * height + top) * width + x
+    lines, columns = tl.arange(0, BLOCK), tl.arange(0, ROWS * BLOCK)
+    below, outputs = columns // BLOCK, block * BLOCK + columns % BLOCK
+    taps += block * SPAN * 9 * BLOCK * BLOCK + lines[:, None] * BLOCK + (columns % BLOCK)[None, :]
+
+    total = tl.zeros((STRIPS, ROWS * BLOCK), tl.float32)
+    for step in range(SPAN * (ROWS + 2) * 3):
+        part, row, across = step // (3 * ROWS + 6), step // 3 % (ROWS + 2), step % 3
+        inside = (
+            (top + row >= 1) & (top + row <= height) & (x + across >= 1) & (x + across <= width)
+        )
+        pixels = corners + ((row - 1) * width + across - 1)
+        inputs = _first_input(block, part, GROUP, BLOCK) + lines
+        values = load_tile(source, pixels, inside, inputs, CHANNELS)
+        down = (row - below)[None, :]
+        weights = tl.load(
+            taps + (part * 9 + down * 3 + across) * (BLOCK * BLOCK),
+            mask=(down >= 0) & (down < 3),
+            other=0.0,
+        )
+        total = add_product(total, values, weights, PRECISION)
+
+    inside = (top[:, None] + below[None, :] < height) & (outputs < CHANNELS)[None, :]
+    if bias is not None:
+        total += load_row(bias, outputs, CHANNELS)
+        own_sums = sums + (tile.to(tl.int64) * ROWS + below) * CHANNELS + outputs
+        tl.store(own_sums, tl.sum(tl.where(inside, total, 0.0), axis=0), mask=outputs < CHANNELS)
+    offsets = (corners[:, None] + (below * width)[None, :]) * CHANNELS + outputs[None, :]
+    tl.store(out + offsets, total.to(out.dtype.element_ty), mask=inside)
 
 
-@triton.jit
-def mix_columns(channels: tl.tensor, half: tl.tensor, GROUP: tl.constexpr) -> tl.tensor:
-    """Where the mix reads these channels of RGB (half 0) or depth (1), whose groups alternate."""
-    return (channels // GROUP * 2 + half) * GROUP + channels % GROUP
-
-
-@triton.jit
+@triton.jit(do_not_specialize=["pixel_count", "pixels_per_part", "height", "width"])
 def _weight_gradient_kernel(
     grad_out: tl.tensor,
     source: tl.tensor,
-    second: tl.tensor,
     partials: tl.tensor,
-    row_count: tl.tensor,
-    rows_per_part: tl.tensor,
+    pixel_count: tl.tensor,
+    pixels_per_part: tl.tensor,
     height: tl.tensor,
     width: tl.tensor,
-    OUTPUTS: tl.constexpr,
-    INPUTS: tl.constexpr,
+    CHANNELS: tl.constexpr,
     GROUP: tl.constexpr,
+    SPAN: tl.constexpr,
     PIXELS: tl.constexpr,
     BLOCK: tl.constexpr,
     PRECISION: tl.constexpr,
 ) -> None:
-    """One tile of one tap, or of one of the mix's two maps, over part of the batch's pixels."""
-    first_output = tl.program_id(1) * BLOCK
-    if second is None:
-        tap = tl.program_id(0) % 9
-        first_input = first_output // GROUP * GROUP + tl.program_id(0) // 9 * BLOCK
-    else:
-        half = tl.program_id(0) % 2
-        first_input = tl.program_id(0) // 2 * BLOCK
-        if half == 1:
-            source = second
-    outputs = first_output + tl.arange(0, BLOCK)
-    inputs = first_input + tl.arange(0, BLOCK)
-    part = tl.program_id(2).to(tl.int64)
+    """All nine taps from one product: the gradient at three rows by the source at three columns.
 
-    total = tl.zeros((BLOCK, BLOCK), tl.float32)
-    for start in range(0, rows_per_part, PIXELS):
-        first_row = part * rows_per_part + start
-        rows = first_row + tl.arange(0, PIXELS)
-        has_row = rows < row_count
-        if second is not None:
-            values = load_tile(source, rows, has_row, inputs, INPUTS)
-        else:
-            area = height * width
-            pixels = ((first_row % area).to(tl.int32) + tl.arange(0, PIXELS)) % area
-            shift, inside = _neighbours(pixels, has_row, tap, height, width)
-            values = load_tile(source, rows + shift, inside, inputs, INPUTS)
-        grads = load_tile(grad_out, rows, has_row, outputs, OUTPUTS)
-        total = tl.dot(tl.trans(grads), values, total, input_precision=PRECISION)
+    A tile's sides are powers of two, so each has room for a fourth shift, which stays empty.
+    """
+    block, part = tl.program_id(0) // SPAN, tl.program_id(1)
+    columns = tl.arange(0, 4 * BLOCK)
+    shifts, outputs = columns // BLOCK - 1, block * BLOCK + columns % BLOCK
+    inputs = _first_input(block, tl.program_id(0) % SPAN, GROUP, BLOCK) + columns % BLOCK
+    has_output, has_input = (shifts < 2) & (outputs < CHANNELS), (shifts < 2) & (inputs < CHANNELS)
+    grad_out += (outputs - (shifts * width).to(tl.int64) * CHANNELS)[None, :]
+    source += (inputs + shifts * CHANNELS)[None, :]
 
-    weight_rows, has_output = (part * OUTPUTS + outputs)[:, None], (outputs < OUTPUTS)[:, None]
-    if second is None:
-        offsets = (weight_rows * GROUP + (inputs % GROUP)[None, :]) * 9 + tap
-        is_weight = (outputs // GROUP)[:, None] == (inputs // GROUP)[None, :]
-    else:
-        offsets = weight_rows * (2 * INPUTS) + mix_columns(inputs, half, GROUP)[None, :]
-        is_weight = (inputs < INPUTS)[None, :]
-    tl.store(partials + offsets, total, mask=has_output & is_weight)
+    total = tl.zeros((4 * BLOCK, 4 * BLOCK), tl.float32)
+    for start in range(0, pixels_per_part, PIXELS):
+        pixels = (part * pixels_per_part + start + tl.arange(0, PIXELS))[:, None]
+        y, x = pixels // width % height - shifts[None, :], pixels % width + shifts[None, :]
+        offsets, has_pixel = pixels.to(tl.int64) * CHANNELS, pixels < pixel_count
+        has_grad = has_pixel & (y >= 0) & (y < height) & has_output[None, :]
+        has_value = has_pixel & (x >= 0) & (x < width) & has_input[None, :]
+        grads = tl.load(grad_out + offsets, mask=has_grad, other=0.0)
+        values = tl.load(source + offsets, mask=has_value, other=0.0)
+        total = add_product(total, tl.trans(grads), values, PRECISION)
+
+    lines = ((part.to(tl.int64) * CHANNELS + outputs) * 3 + shifts + 1) * 3 * GROUP
+    targets = partials + lines[:, None] + ((shifts + 1) * GROUP + inputs % GROUP)[None, :]
+    is_linked = (outputs // GROUP)[:, None] == (inputs // GROUP)[None, :]
+    tl.store(targets, total, mask=is_linked & has_output[:, None] & has_input[None, :])
 
 
-def _span(group: int, block: int) -> int:
-    """How many blocks of input channels, from the start of a group, one block of outputs reads."""
-    if group % block == 0 or block % group == 0:
-        return ceil_div(group, block)
-    return ceil_div(block + 2 * (group - 1), block)
+def _block(channels: int, precision: str) -> int:
+    return block_for(channels, TILES[precision][2])
 
 
-def tile_constants(features: Tensor, group: int) -> dict[str, Any]:
-    """The constants of `convolve_tile`, with the launch options."""
-    precision = dot_precision(torch.backends.cudnn.conv)  # type: ignore[attr-defined]
-    pixels, most_channels = TILES[precision if features.dtype == torch.float32 else "half"]
-    block = block_for(group, most_channels)
-    return {
-        "CHANNELS": features.shape[3],
-        "GROUP": group,
-        "SPAN": _span(group, block),
-        "PIXELS": pixels,
-        "BLOCK": block,
-        "PRECISION": precision,
-        **LAUNCH,
-    }
+def pack(weight: Tensor, precision: str, with_transpose: bool) -> Tensor:
+    """(C, g, 3, 3) as the tiles that `convolve` multiplies by; then those of its transpose."""
+    channels, group = weight.shape[:2]
+    block = _block(channels, precision)
+    span = _span(channels, group, block)
+    grid = (ceil_div(channels, block) * span, 9, 1 + with_transpose)
+    taps = weight.new_empty((grid[2], grid[0], 9, block, block))
+    launch(_pack_kernel, grid, weight, taps, *weight.stride(), channels, group, span, block)
+    return taps
 
 
-def arrange_taps(weight: Tensor) -> Tensor:
-    """(C, g, 3, 3) -> (3, 3, g inputs, C outputs)."""
-    return weight.permute(2, 3, 1, 0).contiguous()
+def convolve(
+    source: Tensor, taps: Tensor, bias: Tensor | None, out: Tensor, group: int, precision: str
+) -> Tensor:
+    """Fill `out`. With a bias, returns (B, parts, C) in fp32: its sums over parts of each image."""
+    batch, height, width, channels = source.shape
+    (strips, rows, _, warps, stages), block = TILES[precision], _block(channels, precision)
+    tiles = ceil_div(ceil_div(height, rows) * width, strips)
+    parts = 0 if bias is None else tiles * rows
+    sums = source.new_empty((batch, parts, channels), dtype=torch.float32)
+    launch(
+        _convolve_kernel,
+        (batch * tiles * ceil_div(channels, block),),
+        *(source, taps, bias, out, None if bias is None else sums, height, width),
+        *(channels, group, _span(channels, group, block), strips, rows, block, precision),
+        **launch_options(warps, stages),
+    )
+    return sums
 
 
-def input_gradient(grad_out: Tensor, taps: Tensor, grad_input: Tensor) -> None:
-    constants = tile_constants(grad_out, taps.shape[2])
-    batch, height, width, channels = grad_out.shape
-    blocks = ceil_div(height * width, constants["PIXELS"])
-    grid = (batch * blocks, ceil_div(channels, constants["BLOCK"]))
-    launch(_input_gradient_kernel, grid, grad_out, taps, grad_input, height, width, **constants)
-
-
-def weight_gradient(grad_out: Tensor, source: Tensor, second: Tensor | None, group: int) -> Tensor:
-    """In fp32, of the grouped 3×3 of `source`; or of the 1×1 mix of it and a `second` map."""
-    batch, height, width, inputs = source.shape
-    outputs, row_count = grad_out.shape[3], batch * height * width
-    shared = tile_constants(source, group if second is None else inputs)
-    block, pixels = shared["BLOCK"], shared["PIXELS"]
-    shape = (outputs, group, 3, 3) if second is None else (outputs, 2 * inputs, 1, 1)
-    across = 9 * shared["SPAN"] if second is None else 2 * ceil_div(inputs, block)
-    tiles = (across, ceil_div(outputs, block))
-    wanted_parts = ceil_div(WEIGHT_GRADIENT_PROGRAMS, tiles[0] * tiles[1])
-    rows_per_part = ceil_div(row_count, wanted_parts * pixels) * pixels
-    parts = ceil_div(row_count, rows_per_part)
-    partials = source.new_empty((parts, *shape), dtype=torch.float32)
+def weight_gradient(grad_out: Tensor, source: Tensor, group: int, precision: str) -> Tensor:
+    """(parts, C, 3, 3, g) in fp32, to be summed over its parts."""
+    batch, height, width, channels = source.shape
+    pixels, most_channels, warps, stages, programs = GRADIENT_TILES[precision]
+    block, count = block_for(group, most_channels), batch * height * width
+    span = _span(channels, group, block)
+    tiles = ceil_div(channels, block) * span
+    per_part = ceil_div(count, max(programs // tiles, 1) * pixels) * pixels
+    parts = ceil_div(count, per_part)
+    partials = source.new_empty((parts, channels, 3, 3, group), dtype=torch.float32)
     launch(
         _weight_gradient_kernel,
-        (*tiles, parts),
-        *(grad_out, source, second, partials, row_count, rows_per_part, height, width),
-        *(outputs, inputs, group, pixels, block, shared["PRECISION"]),
-        **LAUNCH,
+        (tiles, parts),
+        *(grad_out, source, partials, count, per_part, height, width),
+        *(channels, group, span, pixels, block, precision),
+        **launch_options(warps, stages),
     )
-    return partials.sum(dim=0)
+    return partials

@@ -1,4 +1,8 @@
-"""Launching, dot precision and tile access: what the Triton kernels share."""
+"""Launching, dot precision and tile access: what the Triton kernels share.
+
+A kernel is compiled for its dtype and its channel counts alone. Lengths are never specialised on,
+and tensors are aligned, so the code that is checked on a small input is the code for all sizes.
+"""
 
 from typing import Any
 
@@ -11,8 +15,12 @@ from fastsod.support.errors import KernelUnavailableError
 
 IS_INTERPRETED = triton.knobs.runtime.interpret
 SMALLEST_DOT = 16  # the least side of a tensor-core product
-# For kernels that multiply. Without `maxnreg`, ptxas may spill a little to raise occupancy.
-LAUNCH = {"num_warps": 8, "num_stages": 2, "maxnreg": 255}
+ALIGNMENT = 16  # bytes, of the widest load
+
+
+def launch_options(warps: int, stages: int) -> dict[str, int]:
+    """Without `maxnreg`, ptxas may spill a little to raise occupancy."""
+    return {"num_warps": warps, "num_stages": stages, "maxnreg": 255}
 
 
 def launch(kernel: Any, grid: tuple[int, ...], *arguments: Any, **options: Any) -> None:
@@ -25,12 +33,13 @@ def launch(kernel: Any, grid: tuple[int, ...], *arguments: Any, **options: Any) 
             "Triton runs CPU tensors only if TRITON_INTERPRET=1 is set first"
         )
     with torch.cuda.device(first.get_device()):
-        kernel[grid](*arguments, **options)
+        kernel[grid](*arguments, enable_fp_fusion=True, **options)
 
 
-def dot_precision(settings: Any) -> str:
-    """How to multiply fp32 under one of torch's TF32 settings. Other dtypes ignore it."""
-    return "tf32" if settings.fp32_precision == "tf32" else "tf32x3"
+def dense(tensor: Tensor) -> Tensor:
+    """Contiguous and aligned."""
+    tensor = tensor.contiguous()
+    return tensor.clone() if tensor.data_ptr() % ALIGNMENT else tensor
 
 
 def ceil_div(count: int, size: int) -> int:
@@ -45,6 +54,27 @@ def power_of_two(width: int) -> int:
 def block_for(width: int, largest: int) -> int:
     """The tile side that covers `width`, or as much of it as `largest` allows."""
     return max(SMALLEST_DOT, min(largest, power_of_two(width)))
+
+
+@triton.jit
+def _nearest_tf32(values: tl.tensor) -> tl.tensor:
+    """Tensor cores cut the last 13 bits off, which would shrink every product. Torch rounds."""
+    bits = (values.to(tl.int32, bitcast=True) + 0x1000) & -0x2000
+    return tl.where(values == values, bits.to(tl.float32, bitcast=True), values)
+
+
+@triton.jit
+def add_product(
+    total: tl.tensor, left: tl.tensor, right: tl.tensor, PRECISION: tl.constexpr
+) -> tl.tensor:
+    """total + left @ right. A loop may do this once for each total: Triton's pipelining of two
+    products into one accumulator gives wrong results on Blackwell."""
+    if PRECISION == "tf32":
+        return tl.dot(_nearest_tf32(left), _nearest_tf32(right), total, input_precision="tf32")
+    elif PRECISION == "tf32x3":  # noqa: RET505  (Triton compiles whatever follows a return.)
+        return tl.dot(left, right, total, input_precision="tf32x3")
+    else:
+        return tl.dot(left, right, total)
 
 
 @triton.jit

@@ -28,6 +28,7 @@ def _target(name, backend, device, runs):
 
 
 HAS_GPU = torch.cuda.is_available()
+needs_gpu = pytest.mark.skipif(not HAS_GPU, reason="there is no GPU")
 CPP = [_target(name, name, "cpu", name in instruction_sets()) for name in INSTRUCTION_SETS]
 GPU = _target("gpu", "auto", "cuda", HAS_GPU)
 INTERPRETER = _target("interpreter", "triton", "cpu", find_spec("triton") and not HAS_GPU)

@@ -3,7 +3,7 @@
 import numpy as np
 import torch
 
-from fastsod.testing.samples import metrics_arguments
+from fastsod.ops.samples import metrics_arguments
 
 
 def soft_scene(height, width, seed=0):

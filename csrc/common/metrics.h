@@ -97,22 +97,29 @@ struct Summary {
     return at_least[truth][level] - at_least[truth][level + 1];
   }
 
-  FASTSOD_SHARED void build(const Counts& counts, bool normalises) {
-    lowest = highest = -1;
-    at_least[0][kLevels] = at_least[1][kLevels] = 0;
-    for (int level = kLevels - 1; level >= 0; --level) {
-      for (int truth = 0; truth < 2; ++truth) {
-        uint32_t total = at_least[truth][level + 1];
-        for (const auto& quadrant : counts.of) total += quadrant[truth][level];
-        at_least[truth][level] = total;
-      }
-      if (count(0, level) + count(1, level) == 0) continue;
-      lowest = level;
-      highest = greater(highest, level);
+  // It is built in three steps. A GPU gives each level of the first and the last to a thread.
+  FASTSOD_SHARED void count_level(const Counts& counts, int level) {
+    for (int truth = 0; truth < 2; ++truth) {
+      uint32_t total = 0;
+      for (const auto& quadrant : counts.of) total += quadrant[truth][level];
+      at_least[truth][level] = total;
     }
-    const Stretch stretch(lowest, highest, normalises);
+  }
+
+  FASTSOD_SHARED void accumulate(bool normalises) {
+    uint32_t back = at_least[0][kLevels] = 0, fore = at_least[1][kLevels] = 0;
+    int low = -1, high = -1;
+    for (int level = kLevels - 1; level >= 0; --level) {
+      if (at_least[0][level] | at_least[1][level]) low = level, high = greater(high, level);
+      at_least[0][level] = back += at_least[0][level];
+      at_least[1][level] = fore += at_least[1][level];
+    }
+    const Stretch stretch(lowest = low, highest = high, normalises);
     zero = stretch.zero, one = stretch.one;
-    for (int level = 0; level < kLevels; ++level) saliency[level] = stretch(level);
+  }
+
+  FASTSOD_SHARED void stretch_level(int level) {
+    saliency[level] = Stretch(zero, one, true)(level);
   }
 };
 
@@ -219,8 +226,16 @@ struct Moments {
   int distinct_levels;
 };
 
-template <class CountAt>
-FASTSOD_SHARED Moments moments(const Summary& summary, CountAt count_at) {
+// The sets of pixels whose moments the S-measure needs: each quadrant whole, each quadrant's
+// foreground, and the image's background and foreground.
+enum Region : int { kQuadrants, kQuadrantObjects = 4, kBackground = 8, kForeground, kRegions };
+
+FASTSOD_SHARED Moments moments(const Counts& counts, const Summary& summary, int region) {
+  const uint32_t (*quadrant)[kLevels] = counts.of[region % 4];
+  const auto count_at = [&](int level) {
+    if (region >= kBackground) return summary.count(region - kBackground, level);
+    return quadrant[1][level] + (region < kQuadrantObjects ? quadrant[0][level] : 0);
+  };
   Moments result{0, 0, 0, 0};
   for (int level = summary.lowest; level <= summary.highest; ++level) {
     const double count = count_at(level);
@@ -242,10 +257,7 @@ FASTSOD_SHARED double object_term(double mean, const Moments& values) {
   return values.count * 2 * mean / (mean * mean + 1 + deviation + kEpsilon);
 }
 
-FASTSOD_SHARED double region_term(const Summary& summary, const uint32_t (*quadrant)[kLevels]) {
-  const Moments all =
-      moments(summary, [=](int level) { return quadrant[0][level] + quadrant[1][level]; });
-  const Moments object = moments(summary, [=](int level) { return quadrant[1][level]; });
+FASTSOD_SHARED double region_term(const Moments& all, const Moments& object) {
   const bool flat_pred = all.distinct_levels <= 1;
   const bool flat_mask = object.count == 0 || object.count == all.count;
   if (flat_pred || flat_mask) return flat_pred && flat_mask ? all.count : 0;
@@ -258,10 +270,9 @@ FASTSOD_SHARED double region_term(const Summary& summary, const uint32_t (*quadr
 }
 
 // Every single-valued column but weighted F.
-FASTSOD_SHARED void write_scalars(const Counts& counts, const Summary& summary, bool is_matlab,
+FASTSOD_SHARED void write_scalars(const Moments* regions, const Summary& summary, bool is_matlab,
                                   double* row) {
-  const Moments back = moments(summary, [&](int level) { return summary.count(0, level); });
-  const Moments fore = moments(summary, [&](int level) { return summary.count(1, level); });
+  const Moments back = regions[kBackground], fore = regions[kForeground];
   row[kMae] = (back.count * back.mean + fore.count * (1 - fore.mean)) / summary.pixels();
   row[kIsEmpty] = fore.count == 0;
   row[kOne] = 1;
@@ -270,7 +281,9 @@ FASTSOD_SHARED void write_scalars(const Counts& counts, const Summary& summary, 
     row[kS] = fore.count == 0 ? 1 - back.mean : fore.mean;
   } else {
     double total = object_term(fore.mean, fore) + object_term(1 - back.mean, back);
-    for (const auto& quadrant : counts.of) total += region_term(summary, quadrant);
+    for (int quadrant = 0; quadrant < 4; ++quadrant) {
+      total += region_term(regions[kQuadrants + quadrant], regions[kQuadrantObjects + quadrant]);
+    }
     row[kS] = greater(0., total / (2 * summary.pixels()));
   }
 

@@ -83,34 +83,53 @@ __global__ void count_levels(const __grid_constant__ Group group) {
 __global__ void write_scores(const __grid_constant__ Group group) {
   __shared__ Counts counts;
   __shared__ Summary summary;
+  __shared__ Moments regions[kRegions];
   Workspace& workspace = group.workspaces[blockIdx.y];
   double* row = group.rows + blockIdx.y * kColumns;
   for (int table = 0; table < 8; ++table) {
     counts.of[table / 2][table % 2][threadIdx.x] =
         workspace.counts.of[table / 2][table % 2][threadIdx.x];
   }
+  summary.count_level(counts, threadIdx.x);
   __syncthreads();
-  if (threadIdx.x == 0) summary.build(counts, group.protocol.normalise);
+  if (threadIdx.x == 0) summary.accumulate(group.protocol.normalise);
+  __syncthreads();
+  summary.stretch_level(threadIdx.x);
+  __syncthreads();
+  if (threadIdx.x < kRegions) regions[threadIdx.x] = moments(counts, summary, threadIdx.x);
   __syncthreads();
   write_curve_point(summary, group.protocol.matlab, threadIdx.x, row);
   workspace.saliency[threadIdx.x] = summary.saliency[threadIdx.x];
   if (threadIdx.x != 0) return;
-  write_scalars(counts, summary, group.protocol.matlab, row);
+  write_scalars(regions, summary, group.protocol.matlab, row);
   row[kWeightedF] = NAN;
+}
+
+// Runs down or up a column. Its loads are issued a run at a time, so that their waits overlap.
+template <class Read>
+__device__ uint8_t sweep_column(uint8_t* column, int64_t step, int64_t length, uint8_t distance,
+                                Read read) {
+  constexpr int kRun = 32;
+  for (int64_t first = 0; first < length; first += kRun) {
+    uint8_t own[kRun];
+    for (int i = 0; i < kRun; ++i) own[i] = read(lesser(first + i, length - 1) * step);
+    for (int i = 0; i < kRun; ++i) {
+      if (first + i < length) column[(first + i) * step] = distance = sweep(distance, own[i]);
+    }
+  }
+  return distance;
 }
 
 // One thread a column.
 __global__ void sweep_columns(const __grid_constant__ Group group) {
   const Job job = group.jobs[blockIdx.y];
-  const int64_t width = job.image.width, pixels = job.image.height * width;
+  const int64_t height = job.image.height, width = job.image.width;
   for (int64_t x = blockIdx.x * kThreads + threadIdx.x; x < width; x += gridDim.x * kThreads) {
-    uint8_t distance = kFar;
-    for (int64_t index = x; index < pixels; index += width) {
-      job.vertical[index] = distance = sweep(distance, job.image.mask[index] ? 0 : kFar);
-    }
-    for (int64_t index = pixels - width + x; index >= 0; index -= width) {
-      job.vertical[index] = distance = sweep(distance, job.vertical[index]);
-    }
+    uint8_t *top = job.vertical + x, *bottom = top + (height - 1) * width;
+    const uint8_t distance = sweep_column(top, width, height, kFar, [&](int64_t offset) {
+      return job.image.mask[x + offset] ? 0 : kFar;
+    });
+    sweep_column(bottom, -width, height, distance, [&](int64_t offset) { return bottom[offset]; });
   }
 }
 

@@ -34,7 +34,7 @@ precision_option = click.option(
     default="auto",
     show_default=True,
     metavar="NAME",
-    help="fp32, bf16, fp16, or auto: bf16 where the hardware has it.",
+    help="fp32, bf16, fp16, or auto: the fastest that the hardware has.",
 )
 weights_option = click.option(
     "--weights", type=PATH, metavar="FILE|RUN", help="What `fastsod train` left. Default: bundled."

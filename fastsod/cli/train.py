@@ -99,6 +99,11 @@ from fastsod.support.host import fit_torch_to_quota
 @click.option(
     "--sync-batch-norm", is_flag=True, help="Under torchrun, share BatchNorm's statistics."
 )
+@click.option(
+    "--compile/--no-compile",
+    default=None,
+    help="Default: torch.compile for long runs on a GPU. --no-compile rules out CUDA graphs too.",
+)
 @click.option("--val-every", type=int, metavar="STEPS", help="Default: about ten times a run.")
 @click.option("--save-every", type=int, metavar="STEPS", help="Beside every five minutes.")
 @click.option("--seed", type=int, help="Default: 0.")

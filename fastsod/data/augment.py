@@ -1,15 +1,17 @@
 """Random changes to a whole batch at once, on its device. The draws are made on the host."""
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import NamedTuple
+from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
-from torch.nn import functional as F
 
+from fastsod.data import staging
 from fastsod.data.shrinking import resize
+from fastsod.data.warping import resample, sampling_grid, to_device
 from fastsod.support.errors import InputError
 
 NOISE_CELLS = 12  # along a side, for the errors of a depth map that span whole regions
@@ -23,6 +25,11 @@ class Draws(NamedTuple):
     views: NDArray[np.float32]
     colours: NDArray[np.float32]
     pastes: NDArray[np.float32]
+    plans: staging.Plans
+
+    def for_rows_without_depth(self, count: int) -> "Draws":
+        """The first rows. Pasting and restaging would make the others' depth wrong."""
+        return self._replace(pastes=self.pastes[:count], plans=self.plans[:count])
 
 
 class Augmentation(NamedTuple):
@@ -35,6 +42,10 @@ class Augmentation(NamedTuple):
     paste: float = 0  # the share of images without depth that get a second object, from another
     depth_dropout: float = 0  # the share of images whose depth is replaced by zeros
     depth_noise: float = 0  # the largest deviation of the noise on the others' depth
+    tight_crop: float = 0  # the share of images without depth that are cropped to their object
+    small_object: float = 0  # the share of them that are shrunk, among their mirror images
+    plain_background: float = 0  # the share whose object is cut out, and set on a plain ground
+    shapes: float = 0  # the share that give way to a generated shape with holes and thin parts
 
     def __call__(self, batch: Mapping[str, Tensor], seed: int | None = None) -> dict[str, Tensor]:
         """A new batch. Without a `seed`, the draws follow torch's own generator."""
@@ -48,16 +59,17 @@ class Augmentation(NamedTuple):
             planes = depth.float().numpy(force=True).copy()
             for row, plane in enumerate(planes[:, 0]):
                 self.degrade_depth(plane, [seed, row])
-            depth = to_device(torch.from_numpy(planes), image.device)
+            depth = to_device(planes, image.device)
         colour = image if mask is None else torch.cat([image, mask.to(image.dtype)], dim=1)
-        paste_count = count if mask is not None and depth is None else 0
-        draws = draws._replace(pastes=draws.pastes[:paste_count])
+        draws = draws.for_rows_without_depth(count if mask is not None and depth is None else 0)
         maps = self.apply(colour, depth, batch.get("valid"), draws, image.shape[2])
         return {**batch, **{name: item for name, item in maps.items() if name in batch}}
 
-    def drawers(self) -> list[Callable[[int, np.random.Generator], NDArray[np.float32]]]:
+    def drawers(self) -> list[Callable[[int, np.random.Generator], NDArray[Any]]]:
         """In the order of `Draws`."""
-        return [self.random_views, self.random_colours, self.random_pastes]
+        shares = staging.Shares(*(getattr(self, name) for name in staging.Shares._fields))
+        plans = partial(staging.draw_plans, shares)
+        return [self.random_views, self.random_colours, self.random_pastes, plans]
 
     def apply(
         self, colour: Tensor, depth: Tensor | None, valid: Tensor | None, draws: Draws, side: int
@@ -65,16 +77,19 @@ class Augmentation(NamedTuple):
         """The image, the mask, and any depth with its valid pixels, all of that `side`.
 
         `colour` is (B, 3 or 4, H, W): RGB and a mask, in [0, 1] or uint8. `depth` is for the last
-        rows, and the pastes are for the first.
+        rows, and the pastes and plans are for the first.
         """
-        grid = sampling_grid(to_device(torch.from_numpy(draws.views), colour.device), side)
+        views = to_device(draws.views.copy(), colour.device)
+        staging.crop_to_objects(views, colour, draws.plans)
+        grid = sampling_grid(views, side)
         warped = resample(colour, grid)
         if colour.dtype == torch.uint8:
             warped.div_(255)
         paste_objects(warped[: len(draws.pastes)], draws.pastes)
+        staging.restage(warped, draws.plans)
         maps = {"image": warped[:, :3], "mask": warped[:, 3:]}
         if self.colour:
-            colours = to_device(torch.from_numpy(draws.colours), colour.device)
+            colours = to_device(draws.colours, colour.device)
             maps["image"] = recolour(maps["image"], colours)
         if depth is not None:
             maps["depth"] = resample(depth, grid := grid[len(grid) - len(depth) :])
@@ -128,36 +143,15 @@ class Augmentation(NamedTuple):
         return np.ascontiguousarray(views.transpose(2, 0, 1), np.float32)
 
 
-def sampling_grid(views: Tensor, side: int) -> Tensor:
-    """(B, side, side, 2). `F.affine_grid` is slower, and TF32 would blunt its product."""
-    centres = torch.linspace(1 / side - 1, 1 - 1 / side, side, device=views.device)[:, None]
-    across = centres * views[:, None, :, 0]  # (B, side, 2)
-    down = centres * views[:, None, :, 1] + views[:, None, :, 2]
-    # As complex numbers, x and y are added in one vectorised pass.
-    across, down = (torch.view_as_complex(part.contiguous()) for part in (across, down))
-    return torch.view_as_real(across[:, None] + down[:, :, None])
-
-
-def resample(maps: Tensor, grid: Tensor, padding: str = "border") -> Tensor:
-    """(B, C, H, W) maps of any type at the points of `grid`, as float32."""
-    return F.grid_sample(maps.float(), grid, padding_mode=padding, align_corners=False)
-
-
 def recolour(images: Tensor, maps: Tensor) -> Tensor:
     mixed = torch.baddbmm(maps[..., 3:], maps[..., :3], images.flatten(2))
     return mixed.clamp_(0, 1).view(images.shape)
 
 
-def to_device(tensor: Tensor, device: torch.device) -> Tensor:
-    """Without waiting for a GPU, as a copy from pageable memory could."""
-    is_upload = device.type == "cuda" and tensor.is_cpu
-    return (tensor.pin_memory() if is_upload else tensor).to(device, non_blocking=is_upload)
-
-
 def paste_objects(rows: Tensor, views: NDArray[np.float32]) -> None:
     """In (B, 4, S, S) photos with masks, give each that has a view the object of the one before."""
     if chosen := np.flatnonzero(np.isfinite(views[:, 0, 0])).tolist():
-        grid = sampling_grid(to_device(torch.from_numpy(views[chosen]), rows.device), rows.shape[2])
+        grid = sampling_grid(to_device(views[chosen], rows.device), rows.shape[2])
         # Row by row, since indexing by a list would copy it to the device, and wait.
         donors = resample(torch.stack([rows[row - 1] for row in chosen]), grid, padding="zeros")
         opacities = donors[:, 3:].clone()

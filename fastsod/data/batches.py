@@ -9,10 +9,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from fastsod.data.augment import Augmentation, Draws, to_device
+from fastsod.data.augment import Augmentation, Draws
 from fastsod.data.decoding import Values
 from fastsod.data.order import SampleOrder
 from fastsod.data.store import Store
+from fastsod.data.warping import to_device
 from fastsod.support.threads import map_in_threads
 
 
@@ -26,7 +27,7 @@ class Batch(NamedTuple):
     mask: Tensor | None  # (M, 1, S, S) in [0, 1], for the first M rows
     depth: Tensor | None  # (D, 1, S, S) in [0, 1], near high, for the last D rows
     valid: Tensor | None  # like depth, bool
-    seed: int  # for the network's own draws
+    seed: int | None  # for the network's own draws
 
 
 class Stacked(NamedTuple):
@@ -35,7 +36,7 @@ class Stacked(NamedTuple):
     colour: Tensor  # (B, S, S, 4) uint8
     nearness: Tensor | None  # (D, S, S)
     valid: Tensor | None  # like nearness, only if there are holes
-    draws: Draws  # with pastes only for the rows without depth, which one would make wrong
+    draws: Draws
     mask_count: int | None
     seed: int
 
@@ -67,7 +68,7 @@ class Batches:
         drawn = [draw_views(len(whole), random)]
         seed = int(random.integers(2**31)) + part
         drawn += [draw(len(whole), random) for draw in later_draws]
-        views, colours, pastes = (rows[part :: self.part_count].copy() for rows in drawn)
+        draws = Draws(*(rows[part :: self.part_count].copy() for rows in drawn))
         samples = whole[part :: self.part_count]
         decoded = [self.store[sample] for sample in samples]
         depths = [item for item in decoded if item.nearness is not None]
@@ -89,7 +90,7 @@ class Batches:
             self._stacked([item.colour for item in decoded], torch.uint8, 4),
             nearness,
             valid,
-            Draws(views, colours, pastes[: len(samples) - len(depths)]),
+            draws.for_rows_without_depth(0 if self.depth_is_input else len(samples) - len(depths)),
             sum(item.has_saliency for item in samples) if whole[0].has_saliency else None,
             seed,
         )

@@ -142,7 +142,7 @@ def turned_size(size: Size, orientation: int) -> Size:
     return (size[1], size[0]) if orientation in QUARTER_TURNS else size
 
 
-def turned(values: NDArray[Scalar], orientation: int) -> NDArray[Scalar]:
+def turned[Scalar: np.generic](values: NDArray[Scalar], orientation: int) -> NDArray[Scalar]:
     """(H, W, ...) stored values, as a viewer shows them under an EXIF orientation."""
     swaps, down, across = _TURNS[orientation]
     return np.ascontiguousarray((values.swapaxes(0, 1) if swaps else values)[::down, ::across])

@@ -117,5 +117,5 @@ def list_files(
     return sorted([*readable, *alone], key=lambda file: file.name) if alone else readable
 
 
-def evenly_spaced(items: Sequence[Item], most: int) -> Sequence[Item]:
+def evenly_spaced[Item](items: Sequence[Item], most: int) -> Sequence[Item]:
     return items[:: max(1, -(-len(items) // most))]

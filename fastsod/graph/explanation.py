@@ -12,7 +12,7 @@ from fastsod.graph.nodes import calls, name_of
 from fastsod.graph.passes.layout import contiguous
 from fastsod.graph.program import Program
 from fastsod.graph.views import optimize, reporter
-from fastsod.ops.dispatch import observers
+from fastsod.ops.dispatch import observed_by
 from fastsod.support.errors import name_some
 
 _FREE = ("placeholder", "output", "getitem", "getattr", "_assert")
@@ -78,12 +78,10 @@ def explain(model: nn.Module, *inputs: object, **options: object) -> Explanation
     buffers = {name: copy.deepcopy(buffer) for name, buffer in model.named_buffers()}
     recorder = _Recorder(getattr(getattr(model, "_programs", None), "module", model))
     token = reporter.set(recorder)
-    observers.append(recorder.note)
     try:
-        with torch.random.fork_rng(devices=[]):
+        with observed_by(recorder.note), torch.random.fork_rng(devices=[]):
             optimize(model)(*inputs, **options)
     finally:
-        observers.remove(recorder.note)
         reporter.reset(token)
         with torch.no_grad():
             for name, before in buffers.items():

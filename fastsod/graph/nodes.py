@@ -78,7 +78,7 @@ def has_visible_writes(graph: fx.Graph) -> bool:
     )
 
 
-def found_in(arguments: Any, kind: type[Item]) -> list[Item]:
+def found_in[Item](arguments: Any, kind: type[Item]) -> list[Item]:
     """Those of one type, in order, however they are nested in tuples, lists and dicts."""
     leaves: list[Any] = []
     fx.node.map_aggregate(arguments, leaves.append)

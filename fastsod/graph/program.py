@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, fx, nn
 
 from fastsod.graph.capture import HOOKS, Slot, capture
+from fastsod.graph.compiler import Compiler
 from fastsod.graph.nests import Nest, Outline, UntraceableError, rebuild
 from fastsod.graph.nodes import name_of, written_by
 from fastsod.graph.passes import run_passes
@@ -105,6 +106,8 @@ class Program:
         tensor_count: int,
         is_frozen: bool,
         are_inputs_channels_last: bool,
+        is_on_gpu: bool = False,
+        compiler: Compiler | None = None,
     ) -> None:
         self.snapshot, self.obstacle = Snapshot(module), None
         try:
@@ -115,17 +118,19 @@ class Program:
         weights = [table[name] for table, name in slots]
         # Stock convolutions give channels-last maps too, if their input or their weight is one.
         is_nchw = not (are_inputs_channels_last or any(map(is_channels_last, weights)))
-        run_passes(graph, is_frozen, keeps_contiguous=is_nchw)
+        run_passes(graph, is_frozen, is_nchw, is_on_gpu)
         if is_frozen:
             keep_packed_weights(graph)
         self._slots = _fold_constants(graph, slots) if is_frozen and slots else slots
         self.graph_module = fx.GraphModule(nn.Module(), graph)
+        forward = self.graph_module.forward
+        self._run = forward if compiler is None else compiler.compile(forward)
 
     def __call__(
         self, tensors: Sequence[Tensor], run: Callable[..., list[object]] | None = None
     ) -> Nest:
         state = [table[name] for table, name in self._slots]
-        return rebuild(self._outline, iter((run or self.graph_module.forward)(*state, *tensors)))
+        return rebuild(self._outline, iter((run or self._run)(*state, *tensors)))
 
 
 def is_channels_last(tensor: Tensor) -> bool:

@@ -11,6 +11,7 @@ from torch import Tensor, fx, nn
 from torch.nn.modules import module as torch_module
 
 from fastsod.graph.capture import ambient_modes
+from fastsod.graph.compiler import Compiler
 from fastsod.graph.nests import Nest, UntraceableError, flatten
 from fastsod.graph.program import Program, is_channels_last
 from fastsod.support.errors import InputError
@@ -46,8 +47,9 @@ def _has_global_hooks() -> bool:
 class _Programs:
     """What a view has of its own: its module's programs, and the views of its children."""
 
-    def __init__(self, module: nn.Module, is_frozen: bool) -> None:
-        self.module, self.is_frozen = module, is_frozen
+    def __init__(self, module: nn.Module, is_frozen: bool, compiler: Compiler | None) -> None:
+        self.module, self.is_frozen, self.compiler = module, is_frozen, compiler
+        self.was_traced = False  # at its last call
         self.by_call: dict[Hashable, list[Program]] = {}
         self.trace_count = 0
         self._children: dict[str, tuple[nn.Module | None, nn.Module | None]] = {}
@@ -55,28 +57,30 @@ class _Programs:
     def child(self, name: str) -> nn.Module | None:
         child = self.module._modules[name]
         if name not in self._children or self._children[name][0] is not child:
-            self._children[name] = child, None if child is None else _view(child, self.is_frozen)
+            view = None if child is None else _view(child, self.is_frozen, self.compiler)
+            self._children[name] = child, view
         return self._children[name][1]
 
     def find(self, arguments: Nest, tensors: list[Tensor]) -> Program:
         """The program for this call, whose tensors are appended. Raises `UntraceableError`."""
+        self.was_traced = False
         if self.module._modules and _has_global_hooks():
             raise UntraceableError("there are hooks on all modules")
         call = flatten(arguments, Tensor, tensors)
-        layout = any(map(is_channels_last, tensors))
+        layout, on_gpu = any(map(is_channels_last, tensors)), any(t.is_cuda for t in tensors)
         programs = self.by_call.setdefault(
-            (call, layout, self.module.training, ambient_modes()), []
+            (call, layout, on_gpu, self.module.training, ambient_modes()), []
         )
         program = next((item for item in programs if self.is_frozen or item.snapshot.holds()), None)
         if program is None:
             if self.trace_count >= MOST_TRACES:
                 raise UntraceableError("its calls or its settings keep changing")
             self.trace_count += 1
-            programs.insert(
-                0, program := Program(self.module, call, len(tensors), self.is_frozen, layout)
-            )
+            settings = (self.is_frozen, layout, on_gpu, self.compiler)
+            programs.insert(0, program := Program(self.module, call, len(tensors), *settings))
         if program.obstacle:
             raise UntraceableError(program.obstacle)
+        self.was_traced = True
         return program
 
 
@@ -147,17 +151,19 @@ class _Children(dict[str, nn.Module | None]):
         del self.own[name]
 
 
-def _view(module: Module, is_frozen: bool) -> Module:
+def _view[Module: nn.Module](
+    module: Module, is_frozen: bool, compiler: Compiler | None = None
+) -> Module:
     is_lazy = isinstance(module, nn.modules.lazy.LazyModuleMixin)  # It changes its own class.
     if is_lazy or isinstance(module, _OPAQUE) or hasattr(type(module), "_programs"):
         return module
     view = object.__new__(_view_class(cast(Hashable, type(module))))
     object.__setattr__(view, "__dict__", vars(module))
-    object.__setattr__(view, "_programs", _Programs(module, is_frozen))
+    object.__setattr__(view, "_programs", _Programs(module, is_frozen, compiler))
     return cast(Module, view)
 
 
-def optimize(model: Module) -> Module:
+def optimize[Module: nn.Module](model: Module) -> Module:
     """The same module, on fastsod's kernels wherever they apply, for training and inference.
 
     The result has `model`'s class, call and `state_dict`, and shares its parameters, buffers, hooks
@@ -168,9 +174,19 @@ def optimize(model: Module) -> Module:
     return _view(model, is_frozen=False)
 
 
-def freeze(model: Module) -> Module:
+def compiled[Module: nn.Module](model: Module, compiler: Compiler | None) -> Module:
+    """`optimize`, with each graph compiled after its passes."""
+    return _view(model, is_frozen=False, compiler=compiler)
+
+
+def ran_as_one_graph(view: nn.Module) -> bool:
+    """Whether its last call did nothing in Python that a CUDA graph would leave out."""
+    return hasattr(type(view), "_programs") and cast(_Programs, view._programs).was_traced
+
+
+def freeze[Module: nn.Module](model: Module, compiler: Compiler | None = None) -> Module:
     """`optimize` for a model in evaluation mode that will not change, and needs no gradient.
 
     BatchNorm is folded, and weights are packed at the first call.
     """
-    return _view(model, is_frozen=True)
+    return _view(model, is_frozen=True, compiler=compiler)

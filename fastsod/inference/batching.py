@@ -8,14 +8,12 @@ import itertools
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from typing import TypeVar
 
-import numpy as np
-from numpy.typing import NDArray
-
 from fastsod.data.dataset import Sample
-from fastsod.inference.engine import Prepared
+from fastsod.inference.engine import RESIDENT, Prepared
 from fastsod.inference.predictor import Predictor
 from fastsod.inference.renderings import Prediction
 from fastsod.inference.stand_in_depth import StandIn, zeros
+from fastsod.support.aliases import Array
 from fastsod.support.threads import map_in_threads
 
 Item = TypeVar("Item")
@@ -24,13 +22,13 @@ Result = TypeVar("Result")
 PIXELS_IN_FLIGHT = 120_000_000
 
 
-def _batches(items: Iterable[Item], size: int) -> Iterator[list[Item]]:
+def _batches[Item](items: Iterable[Item], size: int) -> Iterator[list[Item]]:
     remaining = iter(items)
     while batch := list(itertools.islice(remaining, size)):
         yield batch
 
 
-def predict_each(
+def predict_each[Item, Result](
     predictor: Predictor,
     items: Iterable[Item],
     prepare: Callable[[Item], Prepared | None],
@@ -77,11 +75,13 @@ def prepare_sample(
 
 def predict_samples(
     predictor: Predictor, samples: Sequence[Sample], stand_in: StandIn | None = None
-) -> Iterator[NDArray[np.float32]]:
+) -> Iterator[Array]:
+    """Maps to be scored: arrays, or tensors on the GPU that made them."""
     return predict_each(
         predictor,
         samples,
         lambda sample: prepare_sample(predictor, sample, stand_in),
-        lambda _, prediction: prediction.saliency(),
+        lambda _, prediction: prediction.saliency_to_score(),
         count=len(samples),
+        outputs=("saliency", RESIDENT),
     )

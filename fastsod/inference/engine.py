@@ -10,9 +10,10 @@ from fastsod.data.decoding import Size
 from fastsod.data.photos import Photo
 from fastsod.data.provenance import Provenance
 from fastsod.runtime.step import Floats
-from fastsod.support.aliases import Record
+from fastsod.support.aliases import Array, Record
 
 ENLARGED = "enlarged"  # beside "saliency": the same map at its photo's size
+RESIDENT = "resident"  # the same again, as a tensor that stays on its GPU
 
 
 class Facts(NamedTuple):
@@ -51,5 +52,5 @@ class Engine(Protocol):
 
     def __call__(
         self, batch: Sequence[Prepared], outputs: Collection[str], threads: int
-    ) -> list[dict[str, Floats]]:
-        """Each input's (h, w) maps by name. It may leave out ENLARGED."""
+    ) -> list[dict[str, Array]]:
+        """Each input's (h, w) maps by name. It may leave out ENLARGED and RESIDENT."""

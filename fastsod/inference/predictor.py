@@ -19,7 +19,7 @@ from fastsod.data.orientation import label_turn
 from fastsod.data.photos import Photo, read_photo
 from fastsod.data.polarity import Polarity
 from fastsod.data.shrinking import resize
-from fastsod.inference.engine import ENLARGED, Engine, Prepared
+from fastsod.inference.engine import ENLARGED, RESIDENT, Engine, Prepared
 from fastsod.inference.renderings import Prediction
 from fastsod.inference.runner import Runner, Weights
 from fastsod.support.errors import FastsodError, InputError
@@ -32,6 +32,7 @@ if TYPE_CHECKING:
     from fastsod.models.own import Source
 
 Picture = str | os.PathLike[str] | Image.Image | Values
+LARGEST_UPLOAD = 2**20  # pixels. The CPU shrinks larger photos sooner than a GPU would get them.
 _busy: list[None] = []  # an item for each call that is running in this process
 os.register_at_fork(after_in_child=_busy.clear)
 
@@ -86,6 +87,8 @@ class Predictor:
         image_size: the side of the square that the network sees. By default, that of the weights,
             and 256 for your own module.
         threads: the most that it uses on a CPU. By default, all that this process may.
+        compile: for a GPU, where calls that keep coming are replayed as CUDA graphs. True also uses
+            `torch.compile`, which delays the second call of each batch size. False uses neither.
     """
 
     def __init__(
@@ -99,6 +102,7 @@ class Predictor:
         model: "Source | None" = None,
         image_size: int | None = None,
         threads: int | None = None,
+        compile: bool | None = None,
     ) -> None:
         LabelOptions(depth_near, label_orientation=label_orientation)  # which checks them
         if threads is not None and not (isinstance(threads, int) and threads > 0):
@@ -106,7 +110,7 @@ class Predictor:
         self.reading = Reading(
             polarity=Polarity.given(depth_near), label_orientation=label_orientation
         )
-        self.runner = Runner(weights, device, precision, image_size, model)
+        self.runner = Runner(weights, device, precision, image_size, model, compile)
         self.facts, self._threads = self.runner.facts, threads
 
     @property
@@ -160,8 +164,8 @@ class Predictor:
         """As `prepare`, but with the depth left for the caller to fill in."""
         photo = _read_photo(image if isinstance(image, Photo) else _as_source(image, "image"))
         pixels = photo.flattened()
-        # Colours are converted while they are few, and a GPU's batches wait at their small size.
-        if photo.profile is not None or self.runner.device != "cpu":
+        is_large = photo.size[0] * photo.size[1] > LARGEST_UPLOAD and self.runner.device != "cpu"
+        if photo.profile is not None or is_large:  # Colours are converted while they are few.
             pixels = to_srgb(self.shrink(pixels), photo.profile)
         kept = photo if keeps_photo else None
         return Prepared(np.ascontiguousarray(pixels), None, photo.size, photo.alpha, kept)
@@ -213,7 +217,12 @@ class Predictor:
             results = self.runner.engine(threads)(batch, outputs, threads) if batch else []
         finally:
             _busy.pop()
-        small = (item for maps in results for name, item in maps.items() if name != ENLARGED)
+        small = (
+            item
+            for maps in results
+            for name, item in maps.items()
+            if name not in (ENLARGED, RESIDENT)
+        )
         if not all(np.isfinite(item).all() for item in small):
             raise FastsodError(
                 f"the network's result is not finite in {self.runner.precision}: its weights "

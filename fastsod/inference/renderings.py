@@ -7,11 +7,12 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from fastsod.inference.engine import ENLARGED, Prepared
+from fastsod.inference.engine import ENLARGED, RESIDENT, Prepared
 from fastsod.inference.matting import refine_edges
 from fastsod.inference.transparency import is_cut_out
 from fastsod.runtime.enlarging import enlarge
 from fastsod.runtime.step import Floats
+from fastsod.support.aliases import Array
 from fastsod.support.pixels import MASK_THRESHOLD, quantise
 
 TINT, TINT_STRENGTH = (255, 40, 90), 0.5
@@ -20,7 +21,7 @@ TINT, TINT_STRENGTH = (255, 40, 90), 0.5
 class Prediction:
     """One picture's maps at the network's size. They are enlarged only when asked for."""
 
-    def __init__(self, maps: dict[str, Floats], source: Prepared, threads: int) -> None:
+    def __init__(self, maps: dict[str, Array], source: Prepared, threads: int) -> None:
         self._maps, self._threads = maps, threads
         self._size, self._alpha, self._photo = source.size, source.alpha, source.photo
 
@@ -42,18 +43,24 @@ class Prediction:
 
     def small_saliency(self) -> Floats:
         """As the network gave it, for the photo squeezed into a square."""
-        return self._maps["saliency"]
+        small: Floats = self._maps["saliency"]
+        return small
 
     def saliency(self) -> NDArray[np.float32]:
         if self._object_alpha is not None:
             return np.divide(self._object_alpha, 255, dtype=np.float32)
         # Interpolation stays between its two values, so this is still within [0, 1].
-        saliency = (
+        saliency: Floats = (
             self._maps.pop(ENLARGED) if ENLARGED in self._maps else self._enlarged("saliency")
         )
         if self._alpha is not None:  # What is clear is not salient.
             np.minimum(saliency, self._alpha / np.float32(255), out=saliency)
         return saliency
+
+    def saliency_to_score(self) -> Array:
+        """`saliency`, left on the GPU that made it, if one did."""
+        is_resident = RESIDENT in self._maps and self._alpha is None
+        return self._maps[RESIDENT] if is_resident else self.saliency()
 
     def depth(self) -> NDArray[np.float32]:
         """Stretched to [0, 1], with near high."""

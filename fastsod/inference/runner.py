@@ -5,7 +5,7 @@ import os
 import sys
 import threading
 from pathlib import Path
-from typing import TYPE_CHECKING, TypeAlias
+from typing import TYPE_CHECKING
 
 from fastsod.inference.engine import Engine, Facts
 from fastsod.inference.plan_engine import PlanEngine
@@ -24,7 +24,7 @@ if TYPE_CHECKING:
     from fastsod.models import Network
     from fastsod.models.own import Source
 
-Weights: TypeAlias = "str | os.PathLike[str] | torch.nn.Module | None"
+type Weights = "str | os.PathLike[str] | torch.nn.Module | None"
 IN_TORCH = "reference"  # the key of the engine that is not a Plan, whatever the backend
 
 
@@ -47,7 +47,9 @@ class Runner:
         precision: str,
         image_size: int | None,
         source: "Source | None" = None,
+        compiles: bool | None = None,
     ) -> None:
+        self.compiles = compiles
         check_precision(precision)
         if is_surely_cpu(device):
             self.device, self.precision = "cpu", cpu_precision(precision)
@@ -115,7 +117,7 @@ class Runner:
         from fastsod.inference.torch_engine import TorchEngine
         from fastsod.ops.placement import Placement
 
-        return TorchEngine(self.model, Placement.choose(self.device, self.precision))
+        return TorchEngine(self.model, Placement.choose(self.device, self.precision), self.compiles)
 
     def _take_blueprint(self) -> Blueprint | None:
         """It holds a copy of the weights, and so is not kept."""

@@ -35,7 +35,7 @@ def _on_host(values: Array) -> Array:
     return values.numpy(force=True) if hasattr(values, "numpy") else values
 
 
-def _locked(method: Method) -> Method:
+def _locked[Method: Callable[..., object]](method: Method) -> Method:
     @wraps(method)
     def call(metrics: "SaliencyMetrics", *arguments: object, **options: object) -> object:
         with metrics._lock:

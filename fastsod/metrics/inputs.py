@@ -102,7 +102,12 @@ def prepare(pred: Array, mask: Array, is_bicubic: bool = False) -> tuple[Array, 
         import torch
 
         device = mask.device if isinstance(pred, np.ndarray) else pred.device
-        pred, mask = (torch.as_tensor(item, device=device) for item in (pred, mask))
+        pred, mask = (
+            torch.tensor(np.ascontiguousarray(item), device=device)
+            if isinstance(item, np.ndarray)
+            else item
+            for item in (pred, mask)
+        )
 
     is_legal = (mask == mask).all() if is_float(mask) else True  # NaN differs from itself
     if is_float(pred):

@@ -36,7 +36,7 @@ class OwnConfig(ModelConfig):
         return self.takes_depth
 
 
-def copy_of(module: Module) -> Module:
+def copy_of[Module: nn.Module](module: Module) -> Module:
     # Pruning and weight normalisation leave results on their layers, which cannot be deep-copied.
     derived = {
         id(value): value.detach().clone()

@@ -1,9 +1,10 @@
 """The one place that decides which implementation a call gets, and that reaches the extensions."""
 
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import cache
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import torch
 from torch import Tensor
@@ -11,10 +12,11 @@ from torch import Tensor
 from fastsod.native.backend import current_backend
 from fastsod.native.extensions import cpu_extension, cuda_extension, triton_kernels
 from fastsod.ops.registry import constant_when_compiled, in_forward_mode
-from fastsod.support.errors import KernelUnavailableError
+from fastsod.ops.trials import Variant, find_fault
+from fastsod.support.errors import FallbackWarning, KernelUnavailableError
 
 REFERENCE = "reference"
-OLDEST_GPU = (8, 0)
+OLDEST_GPUS = {"triton": (8, 0), "cuda": (7, 5)}  # compute capabilities
 _FLOATS = (torch.float32, torch.bfloat16, torch.float16)
 _MAP_TYPES = (torch.float32, torch.bfloat16)
 
@@ -35,36 +37,63 @@ KERNELS = {
         ("conv", "depthwise", "batch_norm", "max_pool", "resize", "lstm"), Kernels(_MAP_TYPES)
     ),
 }
-# Each is told of every call's op, and of why it runs its reference, or None. `explain` adds one.
+# Each is told of every call's op, and of why it runs its reference, or None.
 observers: list[Callable[[str, str | None], None]] = []
+_faults: dict[tuple[str, Variant, torch.device, torch.dtype], str | None] = {}
+
+
+@contextmanager
+def observed_by(observer: Callable[[str, str | None], None]) -> Iterator[None]:
+    observers.append(observer)
+    try:
+        yield
+    finally:
+        observers.remove(observer)
 
 
 @cache
 def missing_gpu_kernel(op: str, device: torch.device) -> str | None:
     """Why `op` has no kernel on this GPU, or None if it has one."""
-    if KERNELS[op].gpu is None:
+    if (kind := KERNELS[op].gpu) is None:
         return "on a GPU, PyTorch's own kernel is used"
-    if torch.version.hip or torch.cuda.get_device_capability(device) < OLDEST_GPU:
-        return "its kernel needs an NVIDIA GPU of compute capability 8.0+"
+    if torch.version.hip or torch.cuda.get_device_capability(device) < OLDEST_GPUS[kind]:
+        return "its kernel needs an NVIDIA GPU of compute capability {}.{}+".format(
+            *OLDEST_GPUS[kind]
+        )
     try:
-        triton_kernels(op) if KERNELS[op].gpu == "triton" else cuda_extension()
+        triton_kernels(op) if kind == "triton" else cuda_extension()
     except KernelUnavailableError as error:
         return str(error)
     return None
 
 
 @cache
-def _warn_of_missing_gpu_kernel(op: str, device: torch.device) -> str | None:
-    if (cause := missing_gpu_kernel(op, device)) and KERNELS[op].gpu:
-        warnings.warn(f"the {op} op runs its slower reference on {device}: {cause}", stacklevel=5)
-    return cause
+def _warn_once(op: str, device: torch.device, cause: str) -> None:
+    instead = "on the CPU" if op == "metrics" else "stock PyTorch"
+    message = f"the {op} op runs {instead} for tensors on {device}, which is slower: {cause}"
+    warnings.warn(message, FallbackWarning, stacklevel=2)
+
+
+def _is_capturing(device: torch.device) -> bool:
+    with torch.cuda.device(device):
+        return torch.cuda.is_current_stream_capturing()
 
 
 @constant_when_compiled
-def _missing_kernel(op: str, device: torch.device) -> str | None:
-    if device.type == "cuda":
-        return _warn_of_missing_gpu_kernel(op, device)
-    return None if device.type == "cpu" else f"it has no kernel for {device.type}"
+def _gpu_refusal(
+    op: str, device: torch.device, dtype: torch.dtype, variant: tuple[Any, ...]
+) -> str | None:
+    """Each variant of a kernel is tried once on each device, at its first use there."""
+    cause, key = missing_gpu_kernel(op, device), (op, Variant(*variant), device, dtype)
+    if cause is None:
+        if key not in _faults:
+            if _is_capturing(device):
+                return "its first use is inside a CUDA graph's capture, where it cannot be tried"
+            _faults[key] = find_fault(*key)
+        cause = _faults[key]
+    if cause and KERNELS[op].gpu:
+        _warn_once(op, device, cause)
+    return cause
 
 
 def _refusal(op: str, tensor: Tensor) -> str | None:
@@ -74,15 +103,25 @@ def _refusal(op: str, tensor: Tensor) -> str | None:
         return f"its kernels do not take {tensor.dtype}"
     if in_forward_mode():
         return "only the reference has forward-mode derivatives"
-    return _missing_kernel(op, tensor.device)
+    kind = tensor.device.type
+    return None if kind in ("cpu", "cuda") else f"it has no kernel for {kind}"
 
 
-def choose_backend(op: str, tensor: Tensor, unsupported: str | None = None) -> str:
+def choose_backend(
+    op: str,
+    tensor: Tensor,
+    unsupported: str | None = None,
+    variant: Callable[[], Variant] = lambda: Variant("exact"),
+) -> str:
     """The backend for a call of `op` on `tensor`.
 
-    `unsupported` is the op's own reason, if it has one, why its kernels do not take this call.
+    Args:
+        unsupported: the op's own reason, if it has one, why its kernels do not take this call.
+        variant: gives the GPU kernel that the call would get.
     """
     refusal = _refusal(op, tensor) or unsupported
+    if refusal is None and tensor.device.type == "cuda":
+        refusal = _gpu_refusal(op, tensor.device, tensor.dtype, tuple(variant()))
     for observer in observers:
         observer(op, refusal)
     return REFERENCE if refusal else current_backend()

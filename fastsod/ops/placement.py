@@ -1,5 +1,6 @@
 """Choosing where, and at what precision, a network runs."""
 
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 
 import torch
@@ -26,11 +27,12 @@ def _parse_device(name: str | torch.device) -> torch.device:
     return device
 
 
-def _bf16_is_fast(device: torch.device) -> bool:
-    """Whether the hardware multiplies bf16. Emulated, it is several times slower than fp32."""
-    if device.type == "cuda":
-        return torch.cuda.get_device_capability(device) >= (8, 0)
-    return bool(torch.cpu.get_capabilities().get("avx512_bf16"))
+def _fastest_precision(device: torch.device) -> str:
+    """Where the hardware does not multiply a 16-bit type, it is several times slower than fp32."""
+    if device.type == "cpu":
+        return "bf16" if torch.cpu.get_capabilities().get("avx512_bf16") else "fp32"
+    capability = torch.cuda.get_device_capability(device)
+    return "bf16" if capability >= (8, 0) else "fp16" if capability >= (7, 0) else "fp32"
 
 
 @dataclass(frozen=True)
@@ -40,12 +42,19 @@ class Placement:
 
     @classmethod
     def choose(cls, device: str | torch.device = "auto", precision: str = "auto") -> "Placement":
-        """Resolve "auto" to a GPU if there is one, and to bf16 where the hardware has it."""
+        """Resolve "auto" to a GPU if there is one, and to bf16 where the hardware has it.
+
+        A GPU with tensor cores for fp16 alone, such as a T4, gets fp16.
+        """
         check_precision(precision)
         chosen = _parse_device(device)
         if precision == "auto":
-            precision = "bf16" if _bf16_is_fast(chosen) else "fp32"
+            precision = _fastest_precision(chosen)
         return cls(chosen, precision)
+
+    def as_current(self) -> AbstractContextManager[object]:
+        """Inside it, this is the GPU that NCCL and a bare "cuda" mean."""
+        return torch.cuda.device(self.device) if self.device.type == "cuda" else nullcontext()
 
     def autocast(self) -> torch.autocast:
         if self.precision == "fp32":

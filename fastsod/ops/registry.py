@@ -28,13 +28,13 @@ _WATCHERS: list[Callable[[], object]] = [
 ]
 
 
-def constant_when_compiled(function: Marked) -> Marked:
+def constant_when_compiled[Marked: Function](function: Marked) -> Marked:
     """`torch.compiler.assume_constant_result`, without the second that its imports take."""
     function._dynamo_marked_constant = True  # type: ignore[attr-defined]
     return function
 
 
-def overridable(function: Marked) -> Marked:
+def overridable[Marked: Function](function: Marked) -> Marked:
     """Let `torch.fx`, function modes and tensor subclasses see a call whole, as for torch's own."""
 
     @wraps(function)

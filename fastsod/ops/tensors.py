@@ -20,3 +20,9 @@ def empty_map(like: Tensor, channels: int, size: Sequence[int] = ()) -> Tensor:
     return torch.empty(
         shape, dtype=like.dtype, device=like.device, memory_format=torch.channels_last
     )
+
+
+def needs_grad(*values: object) -> bool:
+    return torch.is_grad_enabled() and any(
+        isinstance(value, Tensor) and value.requires_grad for value in values
+    )

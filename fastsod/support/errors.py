@@ -16,6 +16,15 @@ class KernelUnavailableError(FastsodError, ImportError):
     """A compiled kernel that is missing or does not load."""
 
 
+class FallbackWarning(UserWarning):
+    """A fast way did not work here, and a slower one gives the same results."""
+
+
+def first_line(error: BaseException) -> str:
+    """Its kind and the start of its message, for errors whose messages run to pages."""
+    return f"{type(error).__name__}: {' '.join(str(error).strip().splitlines()[:2])[:300]}"
+
+
 class StoppedError(FastsodError):
     """Work that saved itself and ended because it was asked to."""
 

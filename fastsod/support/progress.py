@@ -47,7 +47,7 @@ def progress_bar(description: str, total: float, **options: Any) -> "tqdm[Any]":
     return tqdm(desc=description, total=total, delay=seconds, mininterval=seconds, **options)
 
 
-def progress(items: Iterable[Item], description: str, total: int) -> Iterator[Item]:
+def progress[Item](items: Iterable[Item], description: str, total: int) -> Iterator[Item]:
     with progress_bar(description, total, unit="image", leave=False) as bar:
         for item in items:
             yield item

@@ -11,7 +11,7 @@ Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 
-def map_in_threads(
+def map_in_threads[Item, Result](
     function: Callable[[Item], Result],
     items: Iterable[Item],
     ahead: int = 16,

@@ -12,6 +12,12 @@ from fastsod.ops.layers.conv import conv2d
 from fastsod.ops.layers.lstm import lstm_gates
 from fastsod.ops.layers.max_pool import max_pool2d
 from fastsod.ops.layers.resize import interpolate
+from fastsod.ops.samples import (
+    attention_arguments,
+    metrics_arguments,
+    ranking_arguments,
+    wgi_arguments,
+)
 from fastsod.testing import samples
 from fastsod.testing.agreement import Op
 
@@ -57,7 +63,7 @@ CATALOGUE = {
     "wgi": Entry(
         ops.wgi_fusion,
         "rgb depth residual conv_weight conv_bias gate_weight gate_bias mix_weight mix_bias",
-        samples.wgi_arguments,
+        wgi_arguments,
         tiny=(1, 1, 1, 1, 1, 1),
         ragged=(2, 15, 3, 19, 7, 11),
         typical=(2, 128, 8, 128, 64, 64),
@@ -65,7 +71,7 @@ CATALOGUE = {
     "attention": Entry(
         ops.nonlocal_attention,
         "q k v",
-        samples.attention_arguments,
+        attention_arguments,
         tiny=(1, 1, 2, 1, 1),
         ragged=(3, 33, 67, 41, 17),
         typical=(2, 784, 784, 512, 170),
@@ -73,7 +79,7 @@ CATALOGUE = {
     "ranking": Entry(
         samples.seeded_ranking_loss,
         "pred target",
-        samples.ranking_arguments,
+        ranking_arguments,
         tiny=(1, 1, 1),
         ragged=(3, 7, 11),
         typical=(10, 224, 224),
@@ -81,7 +87,7 @@ CATALOGUE = {
     "metrics": Entry(
         ops.saliency_metrics,
         "preds masks",
-        samples.metrics_arguments,
+        metrics_arguments,
         tiny=(1, 1, 2),
         ragged=(3, 37, 53),
         typical=(2, 240, 320),

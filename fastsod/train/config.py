@@ -38,7 +38,8 @@ _LIMITS: dict[str, tuple[Callable[[float], bool], str]] = {
     ),
     "lie in [0, 1)": (
         lambda value: 0 <= value < 1,
-        "momentum average rate_drops colour paste val_share warm_up depth_dropout",
+        "momentum average rate_drops colour paste val_share warm_up depth_dropout "
+        "tight_crop small_object plain_background shapes",
     ),
     "lie in [0, 1]": (lambda value: 0 <= value <= 1, "teacher_weight layer_decay depth_noise"),
     "lie in [1, 1024]": (lambda value: 1 <= value <= 1024, "adapter_rank"),
@@ -179,11 +180,16 @@ class TrainConfig:
     mirror: bool
     colour: float
     paste: float
+    tight_crop: float
+    small_object: float
+    plain_background: float
+    shapes: float
     depth_dropout: float
     depth_noise: float
 
     device: str
     precision: str
+    compile: bool | None = None
     accumulate: int
     sync_batch_norm: bool
 
@@ -230,6 +236,10 @@ class TrainConfig:
     def for_each_source(self, given: tuple[str, ...]) -> tuple[str, ...]:
         """A setting's value for each of `data`, then for each of `val`."""
         return given if len(given) > 1 else (given or ("auto",)) * (len(self.data) + len(self.val))
+
+    @property
+    def own_losses(self) -> list[Code]:
+        return [loss for loss in self.saliency_loss if loss not in BUILT_IN_LOSSES]
 
     @property
     def model_title(self) -> str:

@@ -6,6 +6,7 @@ from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import closing
 
 import torch
+from torch import Tensor
 
 from fastsod.data.batches import Batch
 from fastsod.metrics import SaliencyMetrics
@@ -17,10 +18,12 @@ from fastsod.train.config import TrainConfig
 from fastsod.train.folder import RunFolder
 from fastsod.train.generators import restoring_generators
 from fastsod.train.logger import Logger
+from fastsod.train.objective import LOSS_NAMES
 from fastsod.train.optimiser import schedule
+from fastsod.train.readings import Readings
 from fastsod.train.signals import stop_requests
 from fastsod.train.sources import Sources
-from fastsod.train.trainer import NotFiniteError, Trainer
+from fastsod.train.trainer import Trainer
 from fastsod.train.updates import Update
 from fastsod.train.validator import Validator
 
@@ -53,8 +56,27 @@ class Loop:
         self.config, self.processes = trainer.config, trainer.processes
         self.position, self.saved_at = position, time.monotonic()
         self.fingerprint = sources.fingerprint()
+        self.readings, self.last_losses = Readings(), dict[str, float]()
+        self.logger: Logger | None = None
+
+    def _read_losses(self, waits_for_all: bool = False) -> None:
+        """Log the steps whose losses have come. Raises for one that was not finite."""
+        for position, rate, by_update in self.readings.take(waits_for_all):
+            for update, means in zip(self.updates, by_update, strict=True):
+                if not all(map(math.isfinite, means)):
+                    batch = update.batches.order(position.step)
+                    raise FastsodError(
+                        f"the loss or its gradient is not finite at step {position.step}, on "
+                        f"{name_some([sample.image for sample in batch], most=64)}; "
+                        "check those files, or lower --learning-rate"
+                    )
+                named = zip(LOSS_NAMES, means, strict=True)
+                self.last_losses |= {name: mean for name, mean in named if name in update.losses}
+            if self.logger is not None:
+                self.logger.add_step(position, rate, self.last_losses)
 
     def _save(self) -> None:
+        self._read_losses(waits_for_all=True)
         if self.processes.leads and self.position.step:
             save_checkpoint(self.trainer, self.position, self.fingerprint, self.folder.checkpoint)
             save_model(self.trainer.result, self.folder.weights)
@@ -63,26 +85,20 @@ class Loop:
     def _is_due(self, every: int | None) -> bool:
         return every is not None and self.position.step > 0 and self.position.step % every == 0
 
-    def _step(self, streams: Sequence[Iterator[list[Batch]]]) -> dict[str, float]:
-        step, losses = self.position.step + 1, dict[str, float]()
+    def _step(self, streams: Sequence[Iterator[list[Batch]]]) -> list[Tensor]:
         try:
             batches = [next(stream) for stream in streams]
         except InputError:  # A file beyond the cache is bad. No update has begun, so lose nothing.
             self._save()
             raise
-        for update, parts in zip(self.updates, batches, strict=True):
-            try:
-                losses |= self.trainer.update(parts, update.losses)
-            except NotFiniteError:
-                files = name_some([sample.image for sample in update.batches.order(step)], most=64)
-                raise FastsodError(
-                    f"the loss or its gradient is not finite at step {step}, on {files}; "
-                    "check those files, or lower --learning-rate"
-                ) from None
-        self.trainer.average(step)
+        losses = [
+            self.trainer.update(parts, update.losses)
+            for update, parts in zip(self.updates, batches, strict=True)
+        ]
+        self.trainer.average(self.position.step + 1)
         return losses
 
-    def _steps(self, logger: Logger | None) -> Generator[None, None, None]:
+    def _steps(self) -> Generator[None, None, None]:
         """Take the remaining steps, pausing before each, where the state can be saved."""
         start = time.monotonic() - self.position.seconds
         streams = [update.batches.stream(self.position.step + 1) for update in self.updates]
@@ -98,9 +114,9 @@ class Loop:
                 own = [self.processes.leads * (time.monotonic() - start), len(received)]
                 seconds, stops = self.processes.total(torch.tensor(own, dtype=torch.float64))
                 self.position = Position(self.position.step + 1, float(seconds))
-                if logger is not None:
-                    logger.add_step(self.position, rate, losses)
-                bar.set_postfix({"step": self.position.step, **losses}, refresh=False)
+                self.readings.add(self.position, rate, losses)
+                self._read_losses()
+                bar.set_postfix({"step": self.position.step, **self.last_losses}, refresh=False)
                 bar.update(min(1, share_done(self.config, self.position)) - bar.n)
                 if stops:
                     self._save()
@@ -109,17 +125,16 @@ class Loop:
 
     def run(self, report: Callable[[str], None]) -> dict[str, SaliencyMetrics]:
         """Train until a limit of the config is reached. Returns the last validation's results."""
-        logger = None
         if self.processes.leads:
-            logger = Logger(self.folder, self.position.step)
+            self.logger = Logger(self.folder, self.position.step)
             self.folder.scores.unlink(missing_ok=True)
         validator = Validator(
-            self.trainer, self.sources, self.folder, logger, print_above_bars(report)
+            self.trainer, self.sources, self.folder, self.logger, print_above_bars(report)
         )
         if self.config.init is not None and self.position.step == 0:
             validator.validate(0)
         device = self.trainer.placement.device
-        with restoring_generators(device), closing(self._steps(logger)) as pauses:
+        with restoring_generators(device), closing(self._steps()) as pauses:
             for _ in pauses:
                 is_overdue = time.monotonic() - self.saved_at > SECONDS_BETWEEN_SAVES
                 validates = self._is_due(self.config.val_every)

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from fastsod.nn.layers import resize
+from fastsod.ops.layers.resize import interpolate
 
 LEVEL_WEIGHTS = (1.0, 0.8, 0.8, 0.5)  # The last holds for all coarser levels too.
 BOUNDARY_WINDOW = 31  # pixels
@@ -67,7 +67,7 @@ def at_mask_size(loss: MaskLoss, logits: Sequence[Tensor], mask: Tensor) -> Tens
     levels = (level.to(mask.dtype) for level in logits)
     size = mask.shape[2:]
     return _weighted_sum(
-        [loss(level if level.shape[2:] == size else resize(level, size), mask) for level in levels]
+        [loss(interpolate(level, size, mode="bilinear", may_alias=True), mask) for level in levels]
     )
 
 

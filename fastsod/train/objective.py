@@ -7,7 +7,8 @@ import torch
 from torch import Tensor, nn
 
 from fastsod.data.batches import Batch
-from fastsod.models import Network
+from fastsod.graph.compiler import Compiler
+from fastsod.models import Network, Outputs
 from fastsod.ops import depth_ranking_loss
 from fastsod.train.config import BUILT_IN_LOSSES, LossName, TrainConfig
 from fastsod.train.losses import (
@@ -25,15 +26,16 @@ LOSS_NAMES: tuple[str, ...] = get_args(LossName)
 class Objective(nn.Module):
     """A network with its losses, so that DDP can see which weights an update leaves alone."""
 
-    def __init__(self, model: Network, config: TrainConfig, device: torch.device) -> None:
+    def __init__(
+        self, model: Network, config: TrainConfig, device: torch.device, compiler: Compiler | None
+    ) -> None:
         super().__init__()
         self.model, self.trim, self.iou_weight = model, config.ranking_trim, config.iou_weight
         self.built_in = [name for name in BUILT_IN_LOSSES if name in config.saliency_loss]
-        self.own_losses = [
-            OwnLoss(source, device)
-            for source in config.saliency_loss
-            if source not in self.built_in
-        ]
+        self.own_losses = [OwnLoss(source, device) for source in config.own_losses]
+        self.losses = (
+            self._losses if not compiler or self.own_losses else compiler.compile(self._losses)
+        )
 
     def _on_masks(self, logits: Sequence[Tensor], mask: Tensor) -> Tensor:
         losses = [at_mask_size(loss, logits, mask) for loss in self.own_losses]
@@ -52,9 +54,13 @@ class Objective(nn.Module):
             outputs = self.model(batch.image, saliency_count=mask_count)
         else:
             outputs = self.model(batch.image)
+        sums: Tensor = self.losses(outputs, batch, names)
+        return sums
+
+    def _losses(self, outputs: Outputs, batch: Batch, names: Collection[str]) -> Tensor:
         sums = dict.fromkeys(LOSS_NAMES, batch.image.new_zeros(()))
         if "saliency" in names and batch.mask is not None:
-            sums["saliency"] = self._on_masks(outputs.saliency, batch.mask) * mask_count
+            sums["saliency"] = self._on_masks(outputs.saliency, batch.mask) * len(batch.mask)
         if outputs.depth and batch.depth is not None and batch.valid is not None:
             count = len(batch.depth)
             depths = [level[len(level) - count :] for level in outputs.depth]

@@ -88,14 +88,37 @@ def create_optimiser(model: Network, config: TrainConfig) -> torch.optim.Optimiz
             groups.setdefault((config.learning_rate * share, decay), []).append(parameter)
     if not groups:
         raise InputError(f"{config.model_title} has no parameter that is free to learn")
+    # On a GPU the rates are tensors, since a CUDA graph would keep the number that it first saw.
+    device = next(model.parameters()).device
+    on_gpu = device.type == "cuda"
     settings = [
-        {"params": parameters, "peak_rate": peak, "weight_decay": decay}
+        {
+            "params": parameters,
+            "lr": torch.zeros((), device=device) if on_gpu else 0.0,
+            "peak_rate": peak,
+            "weight_decay": decay,
+        }
         for (peak, decay), parameters in groups.items()
     ]
     if is_adam:
-        return torch.optim.AdamW(settings, betas=(config.momentum, SECOND_MOMENT_DECAY), fused=True)
-    # Fused SGD cannot start some weights' momentum later than others', as alternating does.
-    return torch.optim.SGD(settings, momentum=config.momentum, foreach=True)
+        betas = (config.momentum, SECOND_MOMENT_DECAY)
+        return torch.optim.AdamW(settings, betas=betas, fused=True, capturable=on_gpu)
+    return torch.optim.SGD(settings, momentum=config.momentum, fused=True)
+
+
+def step_unless(
+    is_bad: Tensor, optimiser: torch.optim.Optimizer, scaler: torch.amp.GradScaler
+) -> None:
+    """Update the weights, or leave them and the optimiser's state alone, as the device decides."""
+    for group in optimiser.param_groups if isinstance(optimiser, torch.optim.SGD) else ():
+        # Fused SGD cannot itself start some weights' momentum later than others'.
+        for item in group["params"]:
+            if item.grad is not None and group["momentum"] and not optimiser.state[item]:
+                optimiser.state[item]["momentum_buffer"] = torch.zeros_like(item)
+    # Fused optimisers read this. An enabled scaler sets it anew, from the gradients.
+    optimiser.found_inf = is_bad.float()  # type: ignore[attr-defined]
+    scaler.step(optimiser)
+    scaler.update()
 
 
 def schedule(optimiser: torch.optim.Optimizer, config: TrainConfig, done: float) -> float:
@@ -113,5 +136,8 @@ def schedule(optimiser: torch.optim.Optimizer, config: TrainConfig, done: float)
     else:
         factor = left ** (config.poly_power if config.schedule == "polynomial" else 1)
     for group in optimiser.param_groups:
-        group["lr"] = factor * group["peak_rate"]
+        if isinstance(group["lr"], Tensor):
+            group["lr"].fill_(factor * group["peak_rate"])
+        else:
+            group["lr"] = factor * group["peak_rate"]
     return factor * config.learning_rate

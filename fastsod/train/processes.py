@@ -28,8 +28,6 @@ class Processes:
         if placement.device == torch.device("cuda"):
             local_rank = os.environ.get("LOCAL_RANK", "0")
             placement = Placement.choose(f"cuda:{local_rank}", precision)
-        if placement.device.type == "cuda":
-            torch.cuda.set_device(placement.device)
         return placement
 
     def total(self, values: Tensor) -> Tensor:

@@ -82,9 +82,9 @@ def prepare_run(
         device=placement.device.type if config.device == "auto" else config.device,
         precision=placement.precision,
     )
-    torch.backends.cudnn.benchmark = True  # Every step has the same shapes.
     freeze_statistics(model.train(), config, image_count)
-    trainer, position = Trainer(model, config, placement, processes), Position()
+    with placement.as_current():
+        trainer, position = Trainer(model, config, placement, processes), Position()
     if resumes:
         position = restore_checkpoint(trainer, sources.fingerprint(), folder.checkpoint)
         origin = f"step {position.step} of {origin}"
@@ -110,7 +110,8 @@ def finish_run(loop: Loop, report: Callable[[str], None]) -> None:
         )
     elif loop.processes.leads:
         loop.folder.write_settings(vars(loop.config))
-    results = loop.run(report)
+    with loop.trainer.placement.as_current():
+        results = loop.run(report)
     report(f"Trained for {loop.position.step} steps; the run is in {loop.folder.home}")
     if loop.processes.leads:
         loop.folder.delete_teacher_maps()

@@ -1,4 +1,7 @@
-"""BatchNorm over all processes' images on the CPU, where torch's SyncBatchNorm does not run."""
+"""BatchNorm over all processes' images, with no wait for a GPU and no change to the network.
+
+Torch's SyncBatchNorm does not run on a CPU, and converting to it drops what subclasses add.
+"""
 
 from collections.abc import Callable
 from typing import Any

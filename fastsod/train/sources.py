@@ -151,8 +151,13 @@ def _open_all(config: TrainConfig, reads_depth: bool, demo: Path) -> Sources:
     return sources
 
 
-def _name_teacher_maps(sources: Sources, teacher: str, weight: float, folder: RunFolder) -> None:
-    """Each map is named for all that it depends on, so one left from before is never stale."""
+def _name_teacher_maps(
+    sources: Sources, teacher: str, weight: float, reads_depth: bool, folder: RunFolder
+) -> None:
+    """Each map is named for all that it depends on, so one left from before is never stale.
+
+    A set with depth alone is there to teach depth, unless the network reads that.
+    """
     sources.teacher_digest = file_digest(teacher)
 
     def taught(sample: Sample) -> Sample:
@@ -162,6 +167,8 @@ def _name_teacher_maps(sources: Sources, teacher: str, weight: float, folder: Ru
 
     sources.data = [
         replace(dataset, samples=list(map_in_threads(taught, dataset.samples)))
+        if reads_depth or set(dataset.labels) != {"depth"}
+        else dataset
         for dataset in sources.data
     ]
 
@@ -183,5 +190,5 @@ def open_sources(config: TrainConfig, reads_depth: bool, folder: RunFolder) -> S
     if not config.allow_overlap:
         _check_no_overlap(sources)
     if config.teacher is not None:
-        _name_teacher_maps(sources, config.teacher, config.teacher_weight, folder)
+        _name_teacher_maps(sources, config.teacher, config.teacher_weight, reads_depth, folder)
     return sources

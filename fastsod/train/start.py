@@ -38,7 +38,7 @@ OF_THE_DATA = {
 }
 OF_THE_STEPS = {
     *("steps", "epochs", "minutes", "val_every", "save_every"),
-    *("device", "precision", "accumulate", "sync_batch_norm", "cache_gb"),
+    *("device", "precision", "compile", "accumulate", "sync_batch_norm", "cache_gb"),
 }
 
 

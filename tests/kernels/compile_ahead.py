@@ -11,15 +11,13 @@ import tempfile
 
 import torch
 import triton
-from fastsod.kernels import attention, grouped_conv, runtime, wgi, wgi_gates
+from fastsod.kernels import attention, grouped_conv, wgi, wgi_gates, wgi_mix
 from triton.backends.compiler import GPUTarget
-from triton.compiler import ASTSource
 
 import fastsod
 from fastsod.nn import WGIFusion
 from fastsod.ops import nonlocal_attention
 
-POINTERS = {torch.float32: "*fp32", torch.bfloat16: "*bf16", torch.float16: "*fp16"}
 CAPABILITY, PRECISION = int(sys.argv[1]), sys.argv[2]
 DTYPE = {"bf16": torch.bfloat16, "fp16": torch.float16}.get(PRECISION, torch.float32)
 
@@ -32,30 +30,31 @@ def spilled_bytes(cubin):
         return int(re.search(r"STACK:(\d+)", subprocess.check_output(command, text=True))[1])
 
 
+class AbsentGpu:
+    """All that Triton asks of its driver in order to compile."""
+
+    def get_current_device(self):
+        return 0
+
+    def get_current_stream(self, device):
+        return 0
+
+    def get_current_target(self):
+        return GPUTarget("cuda", CAPABILITY, 32)
+
+
 def compile_instead(kernel, grid, *arguments, **named):
-    options = {name: named.pop(name) for name in runtime.LAUNCH if name in named}
+    compiled = kernel.warmup(*arguments, grid=grid, enable_fp_fusion=True, **named)
     values = dict(zip(kernel.arg_names, arguments, strict=False)) | named
-    signature, constants, hints = {}, {}, {}
-    for index, parameter in enumerate(kernel.params):
-        name, value = parameter.name, values[parameter.name]
-        # As in a real launch: None and the integer 1 become constants, and alignment is noted.
-        if parameter.is_constexpr or value is None or (type(value) is int and value == 1):
-            signature[name], constants[name] = "constexpr", value
-        elif isinstance(value, float):
-            signature[name] = "fp32"
-        else:
-            signature[name] = "i32" if isinstance(value, int) else POINTERS[value.dtype]
-            if not isinstance(value, int) or value % 16 == 0:
-                hints[(index,)] = [["tt.divisibility", 16]]
-    source = ASTSource(kernel, signature, constants, hints)
-    compiled = triton.compile(source, target=GPUTarget("cuda", CAPABILITY, 32), options=options)
+    constants = {item.name: values[item.name] for item in kernel.params if item.is_constexpr}
     facts = {
         "kernel": f"{kernel.fn.__module__}.{kernel.__name__}",
         "constants": constants,
+        "variant": compiled.hash,
         "shared": compiled.metadata.shared,
         "spilled": spilled_bytes(compiled.asm["cubin"]),
         "multiplies": "PRECISION" in constants,
-        "tensor_cores": bool(re.search(r"mma(_async)?\.sync", compiled.asm["ptx"])),
+        "tensor_cores": bool(re.search(r"mma(_async)?\.sync|tcgen05\.mma", compiled.asm["ptx"])),
     }
     print(json.dumps(facts), flush=True)
 
@@ -64,15 +63,18 @@ def differentiate(op, *shapes):
     op(*(torch.zeros(shape, dtype=DTYPE, requires_grad=True) for shape in shapes)).sum().backward()
 
 
-for module in (attention, grouped_conv, wgi, wgi_gates):
+triton.runtime.driver.set_active(AbsentGpu())
+for module in (attention, grouped_conv, wgi, wgi_gates, wgi_mix):
     module.launch = compile_instead
 for settings in (torch.backends.cuda.matmul, torch.backends.cudnn.conv):
     settings.fp32_precision = "tf32" if PRECISION == "tf32" else "ieee"
 
-# Between them these reach every tile size, a call in chunks, and unaligned and unit sizes.
+# Between them these reach every tile size. Each is run at several lengths, which include a call in
+# chunks, and unaligned and unit sizes.
 with fastsod.use_backend("triton"):
-    for tokens, key_width, value_width in [(784, 512, 170), (8192, 512, 512), (1, 96, 32)]:
-        shapes = [(1, tokens, width) for width in (key_width, key_width, value_width)]
-        differentiate(nonlocal_attention, *shapes)
-    for channels, side, maps in [(64, 32, 3), (256, 16, 3), (512, 16, 3), (24, 1, 2)]:
-        differentiate(WGIFusion(channels).to(DTYPE), *[(1, channels, side, side)] * maps)
+    for widths in [(512, 512, 170), (96, 96, 32)]:
+        for tokens in (784, 8192, 3):
+            differentiate(nonlocal_attention, *[(1, tokens, width) for width in widths])
+    for channels, maps in [(64, 3), (512, 3), (24, 2)]:
+        for batch, side in [(1, 1), (2, 16), (3, 7)]:
+            differentiate(WGIFusion(channels).to(DTYPE), *[(batch, channels, side, side)] * maps)

@@ -9,8 +9,8 @@ import torch
 import fastsod
 from fastsod.ops import dispatch, saliency_metrics
 from fastsod.ops.metrics import image_addresses
+from fastsod.ops.samples import ranking_arguments
 from fastsod.score_rows import Protocol
-from fastsod.testing.samples import ranking_arguments
 from tests.backends import Target, assert_matches_reference
 from tests.kernels.building import build_module, import_library
 from tests.ops.test_metrics import as_tensors

@@ -9,8 +9,8 @@ import fastsod
 from benchmarks.peers import pysodmetrics_scores
 from fastsod.metrics import SaliencyMetrics
 from fastsod.metrics.inputs import prepare, resize_bilinear
+from fastsod.ops.samples import metrics_arguments
 from fastsod.support.pixels import foreground
-from fastsod.testing.samples import metrics_arguments
 from tests.backends import HAS_GPU
 from tests.datasets import score_folder
 from tests.real_data import real_data

@@ -13,7 +13,7 @@ from fastsod.native.backend import current_backend
 from fastsod.native.extensions import triton_kernels
 from fastsod.ops import nonlocal_attention
 from fastsod.ops.attention import cpu as attention_cpu
-from fastsod.testing.samples import attention_arguments
+from fastsod.ops.samples import attention_arguments
 from tests.backends import (
     CPP,
     GPU,

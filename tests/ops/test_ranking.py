@@ -8,7 +8,8 @@ import fastsod
 from benchmarks.literal import ranking_batched
 from fastsod.ops import depth_ranking_loss, ranking
 from fastsod.ops.ranking.reference import sample_pairs
-from fastsod.testing.samples import ranking_arguments, seeded_ranking_loss
+from fastsod.ops.samples import ranking_arguments
+from fastsod.testing.samples import seeded_ranking_loss
 from tests.backends import CPP, CUDA_TARGETS, REFERENCE, assert_matches_reference, run_on
 
 on_every_kernel = pytest.mark.parametrize("target", CUDA_TARGETS)

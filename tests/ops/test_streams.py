@@ -8,11 +8,10 @@ import torch
 
 from fastsod.ops import depth_ranking_loss
 from fastsod.testing.agreement import as_leaf, random_grad_out, value_and_gradients
-from tests.backends import HAS_GPU, Target, assert_matches_reference
+from tests.backends import Target, assert_matches_reference, needs_gpu
 from tests.ops.catalogue import PUBLIC, RANKING, on_kernels
 
 on_gpu = on_kernels(PUBLIC, only=["gpu"])
-needs_gpu = pytest.mark.skipif(not HAS_GPU, reason="there is no GPU")
 
 
 def prepared(op):

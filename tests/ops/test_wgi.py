@@ -6,7 +6,7 @@ import torch
 import fastsod
 from benchmarks.literal import wgi_as_printed
 from fastsod.ops import wgi_fusion
-from fastsod.testing.samples import wgi_arguments
+from fastsod.ops.samples import wgi_arguments
 from tests.backends import (
     CPP,
     GPU,

@@ -88,9 +88,14 @@ void metrics(const std::vector<ImagePair>& images, double* rows, Protocol protoc
     count_half(image, {split.row, image.height}, split.column, counts.of + 2);
 
     Summary summary;
-    summary.build(counts, protocol.normalise);
+    for (int level = 0; level < kLevels; ++level) summary.count_level(counts, level);
+    summary.accumulate(protocol.normalise);
+    for (int level = 0; level < kLevels; ++level) summary.stretch_level(level);
+    Moments regions[kRegions];
+    for (int region = 0; region < kRegions; ++region)
+      regions[region] = moments(counts, summary, region);
     double* row = rows + index * kColumns;
-    write_scalars(counts, summary, protocol.matlab, row);
+    write_scalars(regions, summary, protocol.matlab, row);
     for (int point = 0; point < kLevels; ++point) {
       write_curve_point(summary, protocol.matlab, point, row);
     }

@@ -45,6 +45,15 @@ _SIZES = {
         context_width=96,
         decoder_widths=(16, 24, 32, 64, 96),
     ),
+    "dmsf-sharp": DMSFConfig(
+        "dmsf",
+        "mobilenetv3_large_100.ra_in1k",
+        image_size=320,
+        context_width=96,
+        decoder_widths=(16, 16, 32, 48, 96),
+        refines=True,
+        detail_width=8,
+    ),
     "dmsf": DMSFConfig("dmsf", "vgg16.tv_in1k", image_size=224),
     "dmsf-vit": DMSFConfig(
         "dmsf",

@@ -1,5 +1,7 @@
 """Non-local attention whose memory grows linearly with the tokens."""
 
+import operator
+from functools import partial
 from typing import Any
 
 import torch
@@ -10,8 +12,11 @@ from fastsod.ops.attention import reference
 from fastsod.ops.attention.cpu import CpuKernels
 from fastsod.ops.checks import autocast, check_tensor
 from fastsod.ops.dispatch import REFERENCE, choose_backend, uses_triton
+from fastsod.ops.precision import product_precision
 from fastsod.ops.registry import Context, Shape, overridable, register
-from fastsod.ops.tensors import as_dtype
+from fastsod.ops.samples import attention_arguments
+from fastsod.ops.tensors import as_dtype, needs_grad
+from fastsod.ops.trials import TRIALS, Trial, Variant
 from fastsod.support.errors import InputError
 
 
@@ -41,13 +46,32 @@ def nonlocal_attention(q: Tensor, k: Tensor, v: Tensor, scale: float | Tensor = 
         if scale.numel() != 1:
             raise InputError(f"scale must be one number, not of shape {tuple(scale.shape)}")
         scale = scale.reshape(())
-    if (backend := choose_backend("attention", q, _unsupported(q, v, scale))) == REFERENCE:
+    backend = choose_backend("attention", q, _unsupported(q, v, scale), lambda: _variant(q, k, v))
+    if backend == REFERENCE:
         return reference.nonlocal_attention(q, k, v, scale)
-    for_backward = torch.is_grad_enabled() and (
-        q.requires_grad or k.requires_grad or v.requires_grad
-    )
-    out: Tensor = _forward_op(q, k, v, float(scale), for_backward, backend)[0]
+    out: Tensor = _forward_op(q, k, v, float(scale), needs_grad(q, k, v), backend)[0]
     return out
+
+
+def _variant(q: Tensor, k: Tensor, v: Tensor) -> Variant:
+    widths = (operator.index(q.shape[2]), operator.index(v.shape[2]))
+    return Variant(product_precision(q.dtype), widths, needs_grad(q, k, v))
+
+
+def _trial(variant: Variant, generator: torch.Generator) -> Trial:
+    scale = variant.widths[0] ** -0.5
+    key_width, value_width = variant.widths
+    inputs = attention_arguments(2, 141, 301, key_width, value_width, generator)
+    inputs += [torch.randn(2, 141, value_width, generator=generator)] * variant.with_backward
+
+    def kernel(q: Tensor, k: Tensor, v: Tensor, *grad_out: Tensor) -> list[Tensor]:
+        out, softmaxes, kept = _forward(q, k, v, scale, variant.with_backward, "triton")
+        if not grad_out:
+            return [out]
+        return [out, *_backward([q, k, v, out], softmaxes, kept, grad_out[0], scale, "triton")]
+
+    exact = partial(reference.nonlocal_attention, scale=scale)
+    return Trial(inputs, kernel, exact, variant.with_backward)
 
 
 def _kernels(backend: str, q: Tensor) -> Any:
@@ -100,6 +124,7 @@ def _flops(q: Shape, _: Shape, v: Shape, *__: object, out_shape: object = None) 
     return 2 * q[0] * q[1] * v[1] * (q[2] + v[2])
 
 
+TRIALS["attention"] = _trial
 _forward_op = register(
     "nonlocal_attention", _forward, _forward_outputs, (_save, _differentiate), flops=_flops
 )

@@ -9,9 +9,9 @@ from torch.nn import functional as F
 from fastsod.ops.checks import check_tensor
 from fastsod.ops.dispatch import REFERENCE, choose_backend, launch
 from fastsod.ops.layers.activation import IDENTITY, Slope, activate, for_kernel, has_one_slope
-from fastsod.ops.layers.maps import dense_map, is_like, needs_grad, not_a_map, pixel_sizes
+from fastsod.ops.layers.maps import dense_map, is_like, not_a_map, pixel_sizes
 from fastsod.ops.registry import Context, overridable, register
-from fastsod.ops.tensors import as_dtype, dense_float, empty_map
+from fastsod.ops.tensors import as_dtype, dense_float, empty_map, needs_grad
 
 
 class Recipe(NamedTuple):

@@ -14,14 +14,8 @@ from fastsod.ops.dispatch import REFERENCE, choose_backend
 from fastsod.ops.layers import conv_cpu, depthwise
 from fastsod.ops.layers.activation import IDENTITY, Slope, activate, has_one_slope
 from fastsod.ops.layers.batch_norm import Recipe
-from fastsod.ops.layers.maps import (
-    Pair,
-    dense_map,
-    is_like,
-    needs_grad,
-    not_a_map,
-    same_on_both_axes,
-)
+from fastsod.ops.layers.maps import Pair, dense_map, is_like, not_a_map, same_on_both_axes
+from fastsod.ops.tensors import needs_grad
 
 FEWEST_STRIDED_INPUTS = 8  # With fewer, as in a stem, most of each vector would be empty.
 FEWEST_LINEAR_ROWS = 128  # With fewer, packing the weight takes longer than the product.

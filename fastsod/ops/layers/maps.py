@@ -54,9 +54,3 @@ def window_sizes(
     return WindowSizes(
         len(source), source.shape[1], is_bfloat(source), *sizes, side, stride, padding
     )
-
-
-def needs_grad(*values: object) -> bool:
-    return torch.is_grad_enabled() and any(
-        isinstance(value, Tensor) and value.requires_grad for value in values
-    )

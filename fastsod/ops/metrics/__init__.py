@@ -6,12 +6,15 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from fastsod.native.backend import current_backend
 from fastsod.native.extensions import cuda_extension
 from fastsod.native.structs import ImagePair
 from fastsod.ops.checks import check_tensor
 from fastsod.ops.dispatch import REFERENCE, choose_backend, launch
 from fastsod.ops.metrics import reference
 from fastsod.ops.registry import register
+from fastsod.ops.samples import metrics_arguments
+from fastsod.ops.trials import TRIALS, Trial, Variant
 from fastsod.score_rows import COLUMNS, Protocol, check_pixel_count
 from fastsod.support.errors import InputError
 
@@ -48,6 +51,10 @@ def saliency_metrics(
         return _score_output(list(preds))
     backend = choose_backend("metrics", preds[0])
     protocol = Protocol(weighted_f, normalise, matlab)
+    if backend == REFERENCE and current_backend() != REFERENCE and preds[0].is_cuda:
+        # The copies cost far less than the reference's two thousand launches an image.
+        on_host = [[image.cpu() for image in _images(side)] for side in (preds, masks)]
+        return saliency_metrics(*on_host, **protocol._asdict()).to(preds[0].device)
     if backend == REFERENCE:
         return reference.saliency_metrics(_images(preds), _images(masks), protocol)
     rows: Tensor = _score_op(list(preds), list(masks), *protocol, backend)
@@ -98,4 +105,14 @@ def _score_output(preds: list[Tensor], *_: object) -> Tensor:
     return preds[0].new_empty((count, COLUMNS), dtype=torch.float64)
 
 
+def _trial(_: Variant, generator: torch.Generator) -> Trial:
+    protocol = Protocol(True, True, False)
+    return Trial(
+        metrics_arguments(2, 37, 53, generator),
+        lambda preds, masks: [_score([preds], [masks], *protocol, "auto")],
+        lambda preds, masks: reference.saliency_metrics(list(preds), list(masks), protocol),
+    )
+
+
+TRIALS["metrics"] = _trial
 _score_op = register("saliency_metrics", _score, _score_output)

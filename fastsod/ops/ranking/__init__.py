@@ -10,7 +10,9 @@ from fastsod.ops.checks import check_tensor
 from fastsod.ops.dispatch import REFERENCE, choose_backend, launch
 from fastsod.ops.ranking import reference
 from fastsod.ops.registry import Context, register
+from fastsod.ops.samples import ranking_arguments
 from fastsod.ops.tensors import as_dtype, dense_float
+from fastsod.ops.trials import TRIALS, Trial, Variant
 from fastsod.support.errors import InputError
 
 LARGEST_COUNT = 2**31 - 1  # of an image's pixels and of a batch's pairs: the kernels keep int32
@@ -68,9 +70,8 @@ def depth_ranking_loss(
 
     seed = _draw_seed(pred.device, generator) if pairs is None else None
     settings = (num_pairs, float(delta), float(drop), trim == "all")
-    backend = choose_backend(
-        "ranking", pred, None if num_pairs * pred.shape[0] else "it has no pairs"
-    )
+    unsupported = None if num_pairs * pred.shape[0] else "it has no pairs"
+    backend = choose_backend("ranking", pred, unsupported, lambda: Variant("fp32"))
     if backend == REFERENCE:
         _check_offsets(pairs, pixels)
         exact = pred.to(torch.promote_types(pred.dtype, torch.float32))
@@ -184,5 +185,24 @@ def _differentiate(ctx: Context, grad_loss: Tensor) -> tuple[Tensor | None, ...]
     return _backward_op(*ctx.saved_tensors, grad_loss, *ctx.image_size, ctx.backend), *[None] * 9
 
 
+def _trial(_: Variant, generator: torch.Generator) -> Trial:
+    pred, target = ranking_arguments(2, 23, 29, generator)
+    pred = pred.mul(16).round().div(16)  # which every dtype holds exactly, so the cut is the same
+    seed, settings = torch.tensor(7), (700, 0.02, 0.25, True)
+
+    def kernel(pred: Tensor, grad_loss: Tensor) -> list[Tensor]:
+        depth, own_seed = target.to(pred.device), seed.to(pred.device)
+        loss, ends, slopes = _forward(
+            pred.float(), depth, depth > 0, None, own_seed, *settings, "auto"
+        )
+        return [loss, _backward(ends, slopes, grad_loss.float(), 23, 29, "auto")]
+
+    def exact(pred: Tensor) -> Tensor:
+        return reference.depth_ranking_loss(pred, target, target > 0, None, seed, *settings)
+
+    return Trial([pred, torch.tensor(2.0)], kernel, exact, with_backward=True)
+
+
+TRIALS["ranking"] = _trial
 _forward_op = register("depth_ranking_loss", _forward, _forward_outputs, (_save, _differentiate))
 _backward_op = register("depth_ranking_loss_backward", _backward, _backward_output)

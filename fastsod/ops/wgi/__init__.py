@@ -1,5 +1,6 @@
 """The fused, grouped RGB-depth interaction of WGI-Net."""
 
+import operator
 from typing import Any
 
 import torch
@@ -8,8 +9,11 @@ from torch import Tensor
 from fastsod.native.extensions import triton_kernels
 from fastsod.ops.checks import autocast, check_tensor
 from fastsod.ops.dispatch import REFERENCE, choose_backend, uses_triton
+from fastsod.ops.precision import convolution_precision
 from fastsod.ops.registry import Context, Shape, overridable, register
-from fastsod.ops.tensors import as_dtype, empty_map
+from fastsod.ops.samples import random_map, wgi_arguments
+from fastsod.ops.tensors import as_dtype, empty_map, needs_grad
+from fastsod.ops.trials import TRIALS, Trial, Variant
 from fastsod.ops.wgi import reference
 from fastsod.ops.wgi.cpu import CpuKernels
 from fastsod.support.errors import InputError
@@ -44,7 +48,8 @@ def wgi_fusion(
         rgb, depth, residual, conv_weight, conv_bias, gate_weight, gate_bias, mix_weight, mix_bias
     )
     _check(*arguments)
-    backend = choose_backend("wgi", rgb, None if rgb.shape[0] else "its batch is empty")
+    unsupported = None if rgb.shape[0] else "its batch is empty"
+    backend = choose_backend("wgi", rgb, unsupported, lambda: _variant(*arguments))
     if backend == REFERENCE:
         return reference.wgi_fusion(*arguments)
     rgb, depth, *others = arguments
@@ -75,6 +80,40 @@ def _check(rgb: Tensor, depth: Tensor, residual: Tensor | None, *weights: Tensor
     check_tensor("mix_bias", mix_bias, (out_channels,), *alike)
     if residual is not None:
         check_tensor("residual", residual, (batch, out_channels, height, width), *alike)
+
+
+def _variant(rgb: Tensor, depth: Tensor, residual: Tensor | None, *weights: Tensor) -> Variant:
+    widths = (*weights[0].shape[:2], weights[-1].shape[0], int(residual is not None))
+    with_backward = needs_grad(rgb, depth, residual, *weights)
+    return Variant(
+        convolution_precision(rgb.dtype), tuple(map(operator.index, widths)), with_backward
+    )
+
+
+def _trial(variant: Variant, generator: torch.Generator) -> Trial:
+    channels, group, outputs, has_residual = variant.widths
+    batch, size = 2, (17, 19)  # several tiles, the last of them ragged
+    rgb, depth, residual, *weights = wgi_arguments(
+        batch, channels, channels // group, outputs, *size, generator
+    )
+    inputs = [rgb, depth, *weights]
+    inputs += [random_map(batch, outputs, *size, generator)] * variant.with_backward
+
+    def added(like: Tensor) -> Tensor | None:
+        return residual.to(like) if has_residual else None
+
+    def kernel(rgb: Tensor, depth: Tensor, *others: Tensor) -> list[Tensor]:
+        kernels, weights = triton_kernels("wgi"), others[:6]
+        out, gates = kernels.forward(rgb, depth, added(rgb), weights)
+        return [
+            out,
+            *(kernels.backward(*others[6:], rgb, depth, weights, gates) if others[6:] else ()),
+        ]
+
+    def exact(rgb: Tensor, depth: Tensor, *weights: Tensor) -> Tensor:
+        return reference.wgi_fusion(rgb, depth, added(rgb), *weights)
+
+    return Trial(inputs, kernel, exact, variant.with_backward)
 
 
 def _kernels(backend: str, rgb: Tensor) -> Any:
@@ -136,6 +175,7 @@ def _flops(rgb: Shape, conv_weight: Shape, mix_weight: Shape) -> int:
     return 2 * rgb[0] * (rgb[2:].numel() * each_pixel + gates)
 
 
+TRIALS["wgi"] = _trial
 _forward_op = register(
     "wgi_fusion",
     _forward,
