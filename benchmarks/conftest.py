@@ -9,8 +9,8 @@ import torch
 
 from benchmarks import ceilings
 from benchmarks.cases import DEVICE, OURS, sample_of
-from benchmarks.memory import peak_bytes
 from fastsod.native.extensions import instruction_sets, keep_freed_memory
+from fastsod.testing.memory import peak_bytes
 
 SECONDS_PER_WAY = 0.6 if DEVICE == "cpu" else 0.1
 SAMPLED_VALUES = 4096

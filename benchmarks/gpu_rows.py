@@ -27,10 +27,10 @@ from fastsod.data.batches import Batch
 from fastsod.graph.cuda_graph import WARM_UP_CALLS
 from fastsod.inference.networks import final_maps
 from fastsod.ops.placement import Placement
+from fastsod.support.processes import Processes
 from fastsod.train.config import TrainConfig
 from fastsod.train.objective import LOSS_NAMES, Objective
 from fastsod.train.optimiser import create_optimiser, schedule
-from fastsod.train.processes import Processes
 from fastsod.train.trainer import Trainer
 
 PLACEMENT = Placement(torch.device("cuda", 0), "bf16")

@@ -5,6 +5,7 @@ python -m benchmarks.networks [--only PART...] [--models NAME...]
 
 import argparse
 import copy
+import ctypes
 import itertools
 import statistics
 import tempfile
@@ -21,13 +22,13 @@ from torch.utils.flop_counter import FlopCounterMode
 import fastsod
 from benchmarks import ceilings
 from benchmarks.cases import DEVICE, HAS_FAST_BF16
-from benchmarks.memory import peak_bytes, return_freed_memory
 from benchmarks.table import FLOOR_MARGIN
 from benchmarks.twins import random_inputs, twins
 from fastsod.graph import freeze
 from fastsod.native.conv_schemes import multiply_adds
 from fastsod.native.extensions import keep_freed_memory
 from fastsod.ops.placement import DTYPES, Placement
+from fastsod.testing.memory import peak_bytes
 
 PRECISIONS = ["fp32", "bf16"] if HAS_FAST_BF16 else ["fp32"]
 BATCH_SIZES = {"dmsf": 10, "wgi": 2}
@@ -268,6 +269,12 @@ def training_rows(name):
                     row(name, f"{work}, {label}", target, times["ours"], {way: times[way]}, floor)
                 )
     return rows
+
+
+def return_freed_memory():
+    """Give each tensor pages of its own, so that resident memory has no holes of the heap's."""
+    mmap_threshold = -3  # in glibc's malloc.h
+    ctypes.CDLL(None).mallopt(mmap_threshold, 2**16)
 
 
 def step_megabytes(name, precision, is_ours, counts_holes):

@@ -13,9 +13,9 @@ from fastsod.ops.precision import convolution_precision
 from fastsod.ops.tensors import empty_map
 
 from . import grouped_conv, wgi_gates, wgi_mix
-from .runtime import dense, launch, launch_options, load_tile
+from .runtime import ceil_div, dense, launch, launch_options, load_tile
 
-TOTAL_PROGRAMS = 256  # for each weight
+TOTAL_PROGRAMS = 256  # for each weight, at most
 
 
 @triton.jit
@@ -129,7 +129,7 @@ def backward(
     totals = [weight.new_empty(weight.shape) for weight in weights]
     launch(
         _totals_kernel,
-        (TOTAL_PROGRAMS, len(totals)),
+        (min(TOTAL_PROGRAMS, ceil_div(max(channels, len(mix_bias)), 2)), len(totals)),
         *(of_conv, of_conv_bias, *of_gate, of_mix, of_mix_bias, *totals),
         *(len(of_conv), len(of_conv_bias), batch, len(of_mix), channels, group, len(mix_bias)),
         **launch_options(4, 1),

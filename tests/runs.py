@@ -2,11 +2,22 @@
 
 import csv
 import json
+import subprocess
+import sys
 
 from safetensors.torch import load_file
 
 SMALL = ["--device=cpu", "--image-size=64", "--batch-size=2", "--steps=3"]
 BRIEF = [*SMALL, "--no-pretrained", "--backbone=lcnet_035"]
+
+
+def launch(module, *arguments):
+    """Under torchrun, in two processes. Returns what they print."""
+    launcher = [sys.executable, "-m", "torch.distributed.run", "--standalone", "--nproc-per-node=2"]
+    command = [*launcher, "-m", module, *map(str, arguments)]
+    result = subprocess.run(command, capture_output=True, text=True, check=False)
+    assert result.returncode == 0, result.stderr
+    return result.stdout
 
 
 def log_rows(run):

@@ -13,6 +13,7 @@ import fastsod
 from fastsod.metrics import SaliencyMetrics
 from fastsod.native.backend import current_backend
 from fastsod.ops import dispatch
+from fastsod.ops.placement import Placement
 from fastsod.ops.registry import constant_when_compiled
 
 
@@ -53,14 +54,27 @@ def test_an_unbuilt_checkout_names_the_cure(tmp_path):
 
 
 def test_a_gpu_without_a_kernel_gets_the_reference_and_a_warning(monkeypatch):
-    monkeypatch.setattr(torch.cuda, "get_device_capability", lambda device: (7, 5))
+    monkeypatch.setattr(torch.cuda, "get_device_capability", lambda device: (7, 0))
     device = torch.device("cuda", 7)
-    with pytest.warns(UserWarning, match="slower reference on cuda:7: .* compute capability 8.0"):
+    with pytest.warns(
+        UserWarning, match="stock PyTorch for tensors on cuda:7, .* compute capability 8.0"
+    ):
         backend = dispatch.choose_backend(
             "wgi", SimpleNamespace(dtype=torch.float32, device=device)
         )
     assert backend == "reference"
     assert dispatch.describe_backend(device).endswith("except for wgi, attention, ranking, metrics")
+
+
+@pytest.mark.parametrize(("capability", "precision"), [(9, "bf16"), (7.5, "fp16"), (6, "fp32")])
+def test_each_card_gets_its_fastest_precision_and_its_kernels(capability, precision, monkeypatch):
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 9)
+    monkeypatch.setattr(torch.cuda, "get_device_capability", lambda _: divmod(10 * capability, 10))
+    monkeypatch.setattr(dispatch, "cuda_extension", lambda: None)
+    placement = Placement.choose("cuda:8")
+    assert placement.precision == precision
+    missing = dispatch.missing_gpu_kernel.__wrapped__("metrics", placement.device)
+    assert (missing is None) == (capability > 7)
 
 
 def test_our_mark_of_a_constant_is_torchs_own():

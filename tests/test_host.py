@@ -15,8 +15,8 @@ import fastsod
 from fastsod.metrics import SaliencyMetrics
 from fastsod.models import load_model
 from fastsod.support import host
+from fastsod.support.processes import Processes
 from fastsod.train.config import TrainConfig
-from fastsod.train.processes import Processes
 from fastsod.train.updates import _cache_bytes
 
 PHOTO = np.random.default_rng(0).integers(0, 256, (6, 8, 3), np.uint8).repeat(9, 0).repeat(9, 1)

@@ -1,4 +1,5 @@
 import ast
+import tomllib
 from pathlib import Path
 
 import fastsod
@@ -38,3 +39,10 @@ def test_imports_run_one_way():
     rank = {name: index for index, name in enumerate(ORDER)}
     assert ("cli", "train") in found
     assert not [pair for pair in found if rank[pair[0].removesuffix(".py")] < rank.get(pair[1], -1)]
+
+
+def test_every_package_is_installed():
+    root = Path(fastsod.__file__).parents[1]
+    listed = tomllib.loads((root / "pyproject.toml").read_text())["tool"]["setuptools"]["packages"]
+    folders = (path.parent.relative_to(root) for path in root.glob("fastsod/**/__init__.py"))
+    assert {".".join(folder.parts) for folder in folders} | {"fastsod.kernels"} == set(listed)

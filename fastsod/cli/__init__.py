@@ -12,6 +12,7 @@ from fastsod.cli.export import export
 from fastsod.cli.import_dmra import import_dmra
 from fastsod.cli.inspect import inspect
 from fastsod.cli.predict import predict
+from fastsod.cli.profile import profile
 from fastsod.cli.recipe import recipe
 from fastsod.cli.train import train
 from fastsod.support import host
@@ -24,6 +25,7 @@ from fastsod.support import host
         evaluate,
         evaluate_depth,
         export,
+        profile,
         inspect,
         recipe,
         import_dmra,

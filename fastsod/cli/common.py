@@ -1,9 +1,10 @@
 """What the subcommands share."""
 
+import os
 import signal
 import threading
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +14,7 @@ from click.core import ParameterSource
 from fastsod.data import LABEL_ORIENTATIONS, MASK_ENCODINGS, POLARITIES
 from fastsod.support.aliases import Record
 from fastsod.support.errors import FastsodError, StoppedError
+from fastsod.support.processes import ALONE, Processes, joined
 
 PATH = click.Path(path_type=Path)
 LABEL_OPTIONS = {
@@ -23,7 +25,15 @@ LABEL_OPTIONS = {
         "If EXIF turns a photo: whether its labels follow it as shown, or its pixels as stored.",
     ),
 }
-SINGLE_OPTIONS = ("split", "depth", "weights", "depth_near", "mask_encoding", "label_orientation")
+SINGLE_OPTIONS = (
+    "split",
+    "depth",
+    "weights",
+    "model",
+    "depth_near",
+    "mask_encoding",
+    "label_orientation",
+)
 Decorator = Callable[[Callable[..., None]], Callable[..., None]]
 
 device_option = click.option(
@@ -39,6 +49,9 @@ precision_option = click.option(
 weights_option = click.option(
     "--weights", type=PATH, metavar="FILE|RUN", help="What `fastsod train` left. Default: bundled."
 )
+model_option = click.option(
+    "--model", metavar="FILE.py:NAME", help="If the weights are of a network of your own."
+)
 split_option = click.option(
     "--split",
     default="auto",
@@ -46,6 +59,13 @@ split_option = click.option(
     metavar="FILE|all|auto",
     help="A list of the images to use. auto goes by a dataset's own lists.",
 )
+
+
+@contextmanager
+def sharing_the_work() -> Iterator[Processes]:
+    """With torchrun's other processes, if it started this one."""
+    with joined() if "TORCHELASTIC_RUN_ID" in os.environ else nullcontext(ALONE) as processes:
+        yield processes
 
 
 def label_options(*names: str, each_source: bool = False) -> Decorator:

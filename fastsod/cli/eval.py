@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import fields
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -12,11 +13,12 @@ from fastsod.cli.common import (
     device_option,
     label_options,
     precision_option,
+    sharing_the_work,
 )
 from fastsod.support.aliases import Record
 
 if TYPE_CHECKING:
-    from fastsod.evaluation import Outputs, Selection
+    from fastsod.evaluation import Table
 
 SHARED_OPTIONS = [
     click.option(
@@ -26,7 +28,19 @@ SHARED_OPTIONS = [
         help="A folder of maps, or a tree of METHOD/DATASET or DATASET/METHOD. May be repeated.",
     ),
     click.option(
-        "--weights", multiple=True, metavar="[NAME=]RUN", help="A checkpoint. May be repeated."
+        "--weights",
+        multiple=True,
+        metavar="[NAME=]RUN",
+        help="A checkpoint. May be repeated; those with one NAME are runs of one method.",
+    ),
+    click.option(
+        "--model",
+        multiple=True,
+        metavar="FILE.py:NAME",
+        help="For weights of a network of your own. May be repeated.",
+    ),
+    click.option(
+        "--quoted", type=PATH, metavar="FILE", help="Papers' scores as CSV, to show beside."
     ),
     click.option(
         "--gt",
@@ -59,7 +73,7 @@ SHARED_OPTIONS = [
             "csv": "the scores",
             "per-image": "each image's scores as CSV",
             "markdown": "the tables",
-            "latex": "the tables",
+            "latex": "one table of all methods and datasets",
         }.items()
     ),
     label_options(),
@@ -81,18 +95,43 @@ def _taken(kind: Any, options: Record) -> Any:
     )
 
 
-def _selection_and_outputs(role: str, options: Record) -> tuple["Selection", "Outputs"]:
-    from fastsod.evaluation import Outputs, Selection
+def _run(evaluate: Callable[..., list["Table"]], role: str, options: Record) -> None:
+    from fastsod.evaluation import Outputs, Selection, as_text
 
-    selection, outputs = _taken(Selection, options), _taken(Outputs, options)
-    outputs.check_spares(selection.input_files(role))
-    return selection, outputs
+    with sharing_the_work() as processes:
+        options["device"] = processes.own_device(options["device"])
+        selection, outputs = _taken(Selection, options), _taken(Outputs, options)
+        sheets = map(Path, filter(None, (options["quoted"], *options.get("by", ()))))
+        outputs.check_spares([*selection.input_files(role), *sheets])
+        if role == "mask":
+            options["per_image"] = outputs.need_each_image
+        tables = evaluate(selection, processes=processes, **options)
+    if processes.leads:
+        click.echo(as_text(tables))
+        outputs.write(tables)
 
 
 @click.command("eval", cls=Command)
 @_shared_options
 @click.option("--html", type=PATH, metavar="FILE", help="Write a self-contained report.")
 @click.option("--curves", type=PATH, metavar="DIR", help="Write PR, F, E and ROC figures.")
+@click.option(
+    "--figure", type=PATH, metavar="FILE", help="Write the maps side by side: PDF or PNG."
+)
+@click.option("--images", multiple=True, metavar="LIST", help="For that figure, these images.")
+@click.option("--wins", metavar="METHOD", help="For that figure, the five where it leads most.")
+@click.option("--losses", metavar="METHOD", help="For that figure, the five where it trails most.")
+@click.option(
+    "--by",
+    multiple=True,
+    metavar="size|FILE",
+    help="Score groups of images too: by object size, or by the attributes in a CSV file.",
+)
+@click.option(
+    "--replace-depth",
+    metavar="zeros|noise|estimate|RUN",
+    help="Give RGB-D networks this for depth. estimate is the bundled model's.",
+)
 @click.option(
     "--scores",
     default="headline",
@@ -107,10 +146,9 @@ def evaluate(**options: Any) -> None:
     """Score saliency maps or checkpoints against masks of the same names."""
     from fastsod import evaluation
 
-    selection, outputs = _selection_and_outputs("mask", options)
-    tables = evaluation.evaluate(selection, per_image=outputs.need_each_image, **options)
-    click.echo(evaluation.as_text(tables))
-    outputs.write(tables)
+    options["images"] = [name.strip() for names in options["images"] for name in names.split(",")]
+    options["choice"] = _taken(evaluation.Choice, options)
+    _run(evaluation.evaluate, "mask", options)
 
 
 @click.command("eval-depth", cls=Command)
@@ -144,7 +182,4 @@ def evaluate_depth(**options: Any) -> None:
     """Score depth maps or DMSF-Net checkpoints against depth of the same names."""
     from fastsod import evaluation
 
-    selection, outputs = _selection_and_outputs("depth", options)
-    tables = evaluation.evaluate_depth(selection, **options)
-    click.echo(evaluation.as_text(tables))
-    outputs.write(tables)
+    _run(evaluation.evaluate_depth, "depth", options)

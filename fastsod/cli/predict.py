@@ -10,7 +10,9 @@ from fastsod.cli.common import (
     Command,
     device_option,
     label_options,
+    model_option,
     precision_option,
+    sharing_the_work,
     split_option,
     weights_option,
 )
@@ -31,6 +33,7 @@ from fastsod.cli.common import (
 )
 @click.option("--overwrite", is_flag=True, help="Replace edited results and other files too.")
 @weights_option
+@model_option
 @click.option("--depth", type=PATH, help="For wgi and dmra: a depth map, or a folder of them.")
 @label_options("depth-near", "label-orientation")
 @split_option
@@ -48,6 +51,7 @@ def predict(
     kinds: tuple[str, ...],
     overwrite: bool,
     threads: int | None,
+    device: str,
     **options: Any,
 ) -> None:
     """Write a saliency map for each image or video, or each in a folder or a dataset."""
@@ -56,14 +60,15 @@ def predict(
     from fastsod.native.extensions import keep_freed_memory
 
     keep_freed_memory()
-    predictor = Predictor(weights, threads=threads, **options)
-    predict_files(
-        predictor,
-        inputs,
-        out,
-        depth=depth,
-        kinds=kinds,
-        split=split,
-        overwrite=overwrite,
-        report=click.echo,
-    )
+    with sharing_the_work() as processes:
+        predict_files(
+            Predictor(weights, processes.own_device(device), threads=threads, **options),
+            inputs,
+            out,
+            depth=depth,
+            kinds=kinds,
+            split=split,
+            overwrite=overwrite,
+            report=click.echo,
+            processes=processes,
+        )

@@ -90,9 +90,11 @@ def _enlarged(planes: NDArray[np.float32], like: Tensor, mode: str) -> Tensor:
 
 def _shapes(photos: Tensor, plans: Plans) -> Tensor:
     """A blob with holes, and strokes that wind out of it, all from the contours of smooth noise."""
-    body, holes, strokes = _enlarged(plans["noise"], photos, "bicubic").split(1, dim=1)
+    body, holes, strokes = _enlarged(plans["noise"], photos, "bicubic").chunk(3, dim=1)
     look = to_device(plans["look"], photos.device)[..., None, None]
-    paint, opacity, body_level, hole_level, stroke_width = look.split([3, 1, 1, 1, 1], dim=1)
+    paint, opacity, body_level, hole_level, stroke_width = look.split_with_sizes(
+        [3, 1, 1, 1, 1], dim=1
+    )
     places = torch.linspace(-1, 1, photos.shape[2], device=photos.device)
     rim = places.square() + places.square()[:, None]
 

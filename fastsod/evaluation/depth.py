@@ -16,12 +16,16 @@ from fastsod.data.listing import DEPTH_SUFFIXES, list_files
 from fastsod.data.masks import MaskReader
 from fastsod.data.pairing import find_partners
 from fastsod.evaluation import saliency
+from fastsod.evaluation.additions import add_quoted
 from fastsod.evaluation.results import Table, check_subject
 from fastsod.evaluation.selection import EvalJob, Map, Maps, Selection, saved_maps
+from fastsod.evaluation.sheets import read_quoted
 from fastsod.evaluation.trees import find_maps
 from fastsod.metrics import DepthMetrics, DepthProtocol
 from fastsod.metrics.bootstrap import RESAMPLES
+from fastsod.metrics.combined import mean_by_name
 from fastsod.support.errors import InputError, name_some, raise_problems
+from fastsod.support.processes import ALONE, Processes
 from fastsod.support.progress import progress
 from fastsod.support.threads import map_in_threads
 
@@ -97,7 +101,9 @@ def _protocol(job: EvalJob, align: str, limits: Mapping[str, Any]) -> tuple[Dept
     return DepthProtocol(align, **limits), is_relative  # type: ignore[arg-type]
 
 
-def _score(job: EvalJob, align: str, units: float, limits: Mapping[str, Any]) -> Table:
+def _score(
+    job: EvalJob, align: str, units: float, limits: Mapping[str, Any], processes: Processes
+) -> Table:
     _settle_polarity(job)
     protocol, is_relative = _protocol(job, align, limits)
 
@@ -114,11 +120,13 @@ def _score(job: EvalJob, align: str, units: float, limits: Mapping[str, Any]) ->
         return rows
 
     metrics = {method: DepthMetrics(protocol) for method in job.methods}
-    truths = job.truths
+    truths = processes.share(job.truths)
     cases = zip(truths, *(maps(truths) for maps in job.methods.values()), strict=True)
     for rows in progress(map_in_threads(score, cases), f"Scoring {job.title}", len(truths)):
         for own, row in zip(metrics.values(), rows, strict=True):
             own.rows.append(row)
+    for own in metrics.values():
+        own.rows = [row for share in processes.gather(own.rows) for row in share]
     unit = "metres"
     if is_relative:
         unit = f"8-bit truth as distance in [0, 1], since {job.reading.polarity.describe()}"
@@ -127,7 +135,9 @@ def _score(job: EvalJob, align: str, units: float, limits: Mapping[str, Any]) ->
     table = Table(job.title, metrics, f"alignment {protocol.align}; {facts}{crop}", job)
     table.notes.append(f"Scored with {table.protocol}.")
     counted = next(iter(metrics.values())).counted()
-    if blank := [truth.name for truth, counts in zip(truths, counted, strict=True) if not counts]:
+    if blank := [
+        truth.name for truth, counts in zip(job.truths, counted, strict=True) if not counts
+    ]:
         table.notes.append(f"Left out for having no valid pixel: {name_some(blank)}")
     return table
 
@@ -172,12 +182,15 @@ def _saliency_methods(
     return masks, methods
 
 
-def _correlate(table: Table, masks: Sequence[Path], methods: Mapping[str, Maps]) -> None:
+def _correlate(
+    table: Table, masks: Sequence[Path], methods: Mapping[str, Maps], processes: Processes
+) -> None:
     scored, _ = saliency.score_maps(
-        masks, table.job.read_mask, methods, table.dataset, scores="s", per_image=True
+        masks, table.job.read_mask, methods, table.dataset, processes, scores="s", per_image=True
     )
-    for method, metrics in scored.items():
-        s, depth = metrics.per_image()["s"], table.metrics[method]
+    for method, runs in table.job.runs_by_method(scored).items():
+        s = mean_by_name([scored[run].per_image() for run in runs])["s"]
+        depth = table.metrics[method]
         table.extra_per_image[method] = {"s": s.tolist()}
         table.correlations[method] = {
             key: _pearson(s[depth.counted()], values[depth.counted()])
@@ -193,9 +206,12 @@ def evaluate_depth(
     units_per_metre: float = 1000,
     lead_of: str | None = None,
     resamples: int = RESAMPLES,
+    quoted: str | Path | None = None,
+    processes: Processes = ALONE,
     **limits: Any,
 ) -> list[Table]:
     """A table for each dataset, as `fastsod eval-depth` makes. `limits` are `DepthProtocol`'s."""
+    papers = {} if quoted is None else read_quoted(Path(quoted))
     jobs, tables = selection.jobs("depth", _NetworkDepth), []
     check_subject(lead_of, jobs)
     folders: dict[str, dict[str, Path]] = {job.dataset: {} for job in jobs}
@@ -204,8 +220,9 @@ def evaluate_depth(
             folders[dataset][method] = folder
     salient = [_saliency_methods(job, folders[job.dataset]) for job in jobs]
     for job, (masks, methods) in zip(jobs, salient, strict=True):
-        tables.append(table := _score(job, align, units_per_metre, limits))
+        tables.append(table := _score(job, align, units_per_metre, limits, processes))
         if methods:
-            _correlate(table, masks, methods)
+            _correlate(table, masks, methods, processes)
         table.find_leads(lead_of, resamples)
+    add_quoted(tables, papers)
     return tables

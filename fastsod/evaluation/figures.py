@@ -11,7 +11,6 @@ from matplotlib.figure import Figure
 
 from fastsod.evaluation.results import CURVE_AXES, Table
 from fastsod.evaluation.tables import printable
-from fastsod.metrics import SaliencyMetrics
 from fastsod.score_rows import LEVELS
 from fastsod.support.aliases import Record
 
@@ -29,9 +28,8 @@ STYLE: Any = {
 
 def _draw(axes: Any, table: Table, kind: str, methods: Sequence[str]) -> Record:
     lines = {}
-    for method, metrics in table.metrics.items():
-        assert isinstance(metrics, SaliencyMetrics)
-        curves = metrics.curves() | {"threshold": np.arange(LEVELS)[::-1]}
+    for method in table.metrics:
+        curves = table.curves(method) | {"threshold": np.arange(LEVELS)[::-1]}
         dash, colour = divmod(methods.index(method), len(COLOURS))
         look = {"color": COLOURS[colour], "linestyle": DASHES[dash % len(DASHES)], "linewidth": 1.1}
         (lines[method],) = axes.plot(*(curves[name] for name in CURVE_AXES[kind]), **look)

@@ -3,7 +3,6 @@
 import base64
 import io
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
 from pathlib import Path
 
 import jinja2
@@ -12,14 +11,12 @@ from PIL import Image
 
 from fastsod import __version__
 from fastsod.data.decoding import Values
-from fastsod.data.grey_maps import SaliencyReader
-from fastsod.data.photos import read_srgb
 from fastsod.data.sheet import CELL, shrunk
+from fastsod.evaluation.comparison import Case, Choice, draw_comparison
 from fastsod.evaluation.figures import draw_curves
 from fastsod.evaluation.results import CURVE_AXES, Table
-from fastsod.evaluation.tables import grid, notes, printable
+from fastsod.evaluation.tables import grid, notes, printable, summary
 from fastsod.support.aliases import Record
-from fastsod.support.errors import InputError
 
 WORST_COUNT = 6
 
@@ -34,36 +31,41 @@ def _picture(values: Values) -> str:
 
 
 def _worst(table: Table, method: str) -> Iterator[Record]:
-    photos, read_saliency = table.job.photos, SaliencyReader()
     s = table.metrics[method].per_image()["s"]
-    indices = np.argsort(s, kind="stable")[: min(WORST_COUNT, table.count)]  # NaN comes last.
-    masks = [table.job.truths[index] for index in indices]
-    for index, mask, source in zip(indices, masks, table.job.methods[method](masks), strict=True):
-        shown = {
-            "mask": table.job.read_mask(mask).salient,
-            "map": read_saliency(source) if isinstance(source, Path) else source,
-        }
-        if mask in photos:
-            with suppress(InputError):  # The scores did not need the photo.
-                shown = {"photo": read_srgb(photos[mask], CELL), **shown}
-        pictures = {kind: _picture(values) for kind, values in shown.items()}
-        yield {"name": printable(mask.name), "s": s[index], "pictures": pictures}
+    for index in np.argsort(s, kind="stable")[: min(WORST_COUNT, table.count)]:  # NaN comes last.
+        case = Case(table, int(index))
+        mask = table.job.read_mask(case.truth).salient
+        shown = {"photo": case.photo(CELL), "mask": mask, "map": case.map_of(method)}
+        pictures = {kind: _picture(values) for kind, values in shown.items() if values is not None}
+        yield {"name": printable(case.truth.name), "s": s[index], "pictures": pictures}
 
 
 def _section(table: Table, tables: Sequence[Table]) -> Record:
-    (curves,) = draw_curves([(table, kind) for kind in CURVE_AXES], tables, ["svg"])
-    return {
+    section = {
         "name": printable(table.dataset),
         "rows": grid(table),
-        "method_count": len(table.scores),
+        "method_count": len(table.scores) + len(table.quoted),
         "notes": notes(table),
-        "curves": _address(curves, "svg+xml"),
-        "worst": [(printable(name), list(_worst(table, name))) for name in table.metrics],
     }
+    if table.is_part:
+        return section
+    (curves,) = draw_curves([(table, kind) for kind in CURVE_AXES], tables, ["svg"])
+    worst = [(printable(name), list(_worst(table, name))) for name in table.metrics]
+    return section | {"curves": _address(curves, "svg+xml"), "worst": worst}
 
 
-def as_html(tables: Sequence[Table]) -> str:
+def as_html(tables: Sequence[Table], choice: Choice) -> str:
+    wholes = [table for table in tables if not table.is_part]
+    is_compared = choice or any(len(table.metrics) > 1 for table in tables)
     source = Path(__file__).with_suffix(".html").read_text("utf-8")
-    sections = [_section(table, tables) for table in tables]
-    page = jinja2.Environment(autoescape=True).from_string(source)
-    return page.render(sections=sections, protocol=tables[0].protocol, version=__version__)
+    return (
+        jinja2.Environment(autoescape=True)
+        .from_string(source)
+        .render(
+            sections=[_section(table, tables) for table in tables],
+            summary=summary(tables) if len(tables) > 1 else None,
+            comparison=is_compared and _address(draw_comparison(wholes, choice, "jpeg"), "jpeg"),
+            protocol=tables[0].protocol,
+            version=__version__,
+        )
+    )

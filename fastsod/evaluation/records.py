@@ -16,13 +16,21 @@ from fastsod.support.files import json_text
 def _scores(table: Table, method: str) -> Record:
     correlations = table.correlations.get(method, {})
     seen = {"trained_on": table.trained_on[method]} if method in table.trained_on else {}
-    return table.scores[method] | {f"r_{key}": value for key, value in correlations.items()} | seen
+    if method in table.run_counts:
+        seen["runs"] = table.run_counts[method]
+    spread = {f"std_{key}": value for key, value in table.deviations.get(method, {}).items()}
+    return (
+        table.scores[method]
+        | spread
+        | {f"r_{key}": value for key, value in correlations.items()}
+        | seen
+    )
 
 
 def as_json(tables: Sequence[Table]) -> str:
     if len(tables) == len(tables[0].scores) == 1:
         (table,) = tables
-        is_saliency = isinstance(next(iter(table.metrics.values())), SaliencyMetrics)
+        is_saliency = isinstance(next(iter(table.each_run.values())), SaliencyMetrics)
         scores = _scores(table, *table.scores)
         return json_text(scores if is_saliency else scores | {"protocol": table.protocol})
     return json_text(
@@ -33,6 +41,7 @@ def as_json(tables: Sequence[Table]) -> str:
                 "leads": {key: [a._asdict() for a in own] for key, own in table.leads.items()},
                 "notes": table.notes,
             }
+            | ({"quoted": table.quoted} if table.quoted else {})
             for table in tables
         }
     )
@@ -72,7 +81,7 @@ def _image_records(table: Table, method: str) -> Iterator[Record]:
 
 
 def as_per_image_csv(tables: Sequence[Table]) -> str:
-    pairs = [(table, method) for table in tables for method in table.scores]
+    pairs = [(table, method) for table in tables if not table.is_part for method in table.scores]
     columns = (key for pair in pairs for key in next(_image_records(*pair)))
     return _csv((record for pair in pairs for record in _image_records(*pair)), columns)
 
@@ -80,9 +89,8 @@ def as_per_image_csv(tables: Sequence[Table]) -> str:
 def as_curves_csv(tables: Sequence[Table]) -> str:
     records = []
     for table in tables:
-        for method, metrics in table.metrics.items():
-            assert isinstance(metrics, SaliencyMetrics)
-            curves = {key: values.tolist() for key, values in metrics.curves().items()}
+        for method in table.metrics:
+            curves = {key: values.tolist() for key, values in table.curves(method).items()}
             records += [
                 {"dataset": table.dataset, "method": method, "threshold": LEVELS - 1 - point}
                 | {key: values[point] for key, values in curves.items()}

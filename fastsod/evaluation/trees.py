@@ -102,7 +102,7 @@ def _folders_of_maps(
             yield from _folders_of_maps(child, role, lineal, notes)
 
 
-def _dataset_among(names: Sequence[str], datasets: Sequence[str]) -> str | None:
+def dataset_among(names: Sequence[str], datasets: Sequence[str]) -> str | None:
     """The first that one of `names` stands for. Its own spelling comes before another's alias."""
     matches = (
         dataset
@@ -123,7 +123,7 @@ def find_maps(
         raise InputError(f"{root} holds no maps")
     above = lineage(root)
     matches = {
-        folder: _dataset_among([*reversed(folder.relative_to(root).parts), *above[:2]], datasets)
+        folder: dataset_among([*reversed(folder.relative_to(root).parts), *above[:2]], datasets)
         for folder in folders
     }
     if not any(matches.values()):

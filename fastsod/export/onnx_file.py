@@ -15,8 +15,10 @@ from torch.nn import functional as F
 
 from fastsod.data import LabelOptions
 from fastsod.data.demo import draw_scene
+from fastsod.inference.device_resizing import resizing_matrix
 from fastsod.inference.predictor import Predictor
 from fastsod.models import Network
+from fastsod.models.own import Source
 from fastsod.native.backend import use_backend
 from fastsod.support.errors import FastsodError, InputError
 from fastsod.support.files import write_atomically
@@ -24,20 +26,6 @@ from fastsod.support.progress import quiet_loggers
 
 OPSET = 18
 LARGEST_DIFFERENCE = 1e-3  # in saliency, from the same pixels
-
-
-def _resizing_matrix(count: int, side: int, resampling: str) -> Tensor:
-    """(side, count): Pillow's filter along one axis. ONNX's Resize has no area averaging."""
-    places = 2 * torch.arange(count) + 1
-    total = places[-1] + 1  # twice the count, as a value that the graph works out
-    # Offsets between centres, in units of 1 / (2 side) source pixels, so that ties are exact.
-    offsets = places * side - (2 * torch.arange(side)[:, None] + 1) * (total // 2)
-    reach = total.clamp_min(2 * side)
-    if resampling == "area":
-        weights = ((2 * offsets > -reach) & (2 * offsets <= reach)).float()
-    else:
-        weights = (1 - offsets.abs() / reach).clamp_min(0)
-    return weights / weights.sum(dim=1, keepdim=True)
 
 
 class Deployed(nn.Module):
@@ -50,7 +38,7 @@ class Deployed(nn.Module):
     def forward(self, image: Tensor, depth: Tensor | None = None) -> Tensor:
         _, height, width, _ = image.shape
         square = (self.model.config.image_size, self.model.resampling)
-        down, across = _resizing_matrix(height, *square), _resizing_matrix(width, *square).T
+        down, across = resizing_matrix(height, *square), resizing_matrix(width, *square).T
         inputs = [(down @ (image.float().permute(0, 3, 1, 2) @ across)).round() / 255]
         if depth is not None:
             inputs.append(down @ (depth[:, None] @ across))
@@ -141,6 +129,7 @@ def export(
     val: Path | None = None,
     options: LabelOptions = LabelOptions(),  # noqa: B008
     report: Callable[[str], None] = print,
+    model: Source | None = None,
 ) -> None:
     """Write `out` once ONNX Runtime agrees with the network; in int8, given calibration photos."""
     if not all(map(find_spec, ("onnx", "onnxruntime", "onnxscript"))):
@@ -151,7 +140,7 @@ def export(
         raise InputError("--val measures what int8 costs, so it needs --int8")
     from fastsod.export import quantising
 
-    predictor = Predictor(weights, "cpu", "fp32")
+    predictor = Predictor(weights, "cpu", "fp32", model=model)
     predictor.check_trained("saliency")
     samples = [
         quantising.samples_at(path, predictor.model.reads_depth, options)

@@ -245,10 +245,13 @@ def _trace(stand_ins: _StandIns, module: nn.Module, call: Outline, tensor_count:
 @contextmanager
 def drawing_nothing() -> Iterator[None]:
     """A draw from Python's or NumPy's generator is undone, and raises `UntraceableError`."""
-    python_state, numpy_state = random.getstate(), np.random.get_state()
+    python_state = random.getstate()
+    numpy_state: Any = np.random.get_state()
     yield
-    numpy_after = np.random.get_state()
-    if random.getstate() != python_state or not all(map(np.array_equal, numpy_after, numpy_state)):
+    numpy_after: Any = np.random.get_state()
+    if random.getstate() != python_state or not all(
+        np.array_equal(*pair) for pair in zip(numpy_after, numpy_state, strict=True)
+    ):
         random.setstate(python_state)
         np.random.set_state(numpy_state)
         raise UntraceableError("it draws from Python's or NumPy's generator")

@@ -7,17 +7,23 @@ from torch import Tensor
 from torch.nn import functional as F
 
 
+def resizing_matrix(count: int, side: int, resampling: str) -> Tensor:
+    """(side, count): Pillow's filter along one axis. Neither torch nor ONNX has its box filter."""
+    places = 2 * torch.arange(count) + 1
+    total = places[-1] + 1  # twice the count, as a value that an exported graph works out
+    # Offsets between centres, in units of 1 / (2 side) source pixels, so that ties are exact.
+    offsets = places * side - (2 * torch.arange(side)[:, None] + 1) * (total // 2)
+    reach = total.clamp_min(2 * side)
+    if resampling == "area":
+        weights = ((2 * offsets > -reach) & (2 * offsets <= reach)).float()
+    else:
+        weights = (1 - offsets.abs() / reach).clamp_min(0)
+    return weights / weights.sum(dim=1, keepdim=True)
+
+
 @lru_cache(256)
 def _filter(count: int, side: int, resampling: str, device: torch.device) -> Tensor:
-    """(side, count): Pillow's weights along one axis. Torch has no box filter like it."""
-    scale = count / side
-    centres = (torch.arange(side, dtype=torch.float64)[:, None] + 0.5) * scale
-    offsets = (torch.arange(count) + 0.5 - centres) * (1 / max(scale, 1))
-    if resampling == "area":
-        weights = ((offsets > -0.5) & (offsets <= 0.5)).double()
-    else:
-        weights = (1 - offsets.abs()).clamp_min(0)
-    return (weights / weights.sum(dim=1, keepdim=True)).to(device, torch.float32)
+    return resizing_matrix(count, side, resampling).to(device)
 
 
 def shrink(photo: Tensor, side: int, resampling: str) -> Tensor:

@@ -17,6 +17,7 @@ from fastsod.inference.results import write_picture
 from fastsod.inference.video_reading import Frame, read_clip, read_frames
 from fastsod.inference.video_writing import VideoWriter
 from fastsod.support.errors import InputError
+from fastsod.support.processes import ALONE, Processes
 from fastsod.support.progress import progress
 
 FAULTS_OF_THE_DISK = (errno.ENOSPC, errno.EDQUOT, errno.EROFS)  # which every input would meet
@@ -120,6 +121,7 @@ def predict_files(
     split: str = "auto",
     overwrite: bool = False,
     report: Callable[[str], None] = print,
+    processes: Processes = ALONE,
 ) -> None:
     """Write each input's `kinds` of result. Unreadable ones raise after the rest are done."""
     pipeline = _Pipeline(predictor, list(dict.fromkeys(kinds)))
@@ -127,11 +129,17 @@ def predict_files(
         predictor.check_trained(output)
     planner = Planner(predictor, out, pipeline.kinds, depth, split, overwrite)
     jobs = planner.plan(inputs)
-    for note in planner.notes():
+    for note in planner.notes() if processes.leads else ():
         report(note)
+    processes.wait()  # All must have found their inputs before any result appears.
     out.mkdir(parents=True, exist_ok=True)
-    done = pipeline.pictures([job for job in jobs if not job.source.is_video])
-    done += sum(pipeline.video(job) for job in jobs if job.source.is_video)
-    report(f"Wrote results for {done} of {len(jobs) + len(planner.failures)} inputs to {out}")
-    if failures := [*planner.failures, *pipeline.failures]:
+    own = processes.share(jobs)
+    done = pipeline.pictures([job for job in own if not job.source.is_video])
+    done += sum(pipeline.video(job) for job in own if job.source.is_video)
+    counts, failed = zip(*processes.gather((done, pipeline.failures)), strict=True)
+    if not processes.leads:
+        return
+    total = len(jobs) + len(planner.failures)
+    report(f"Wrote results for {sum(counts)} of {total} inputs to {out}")
+    if failures := [*planner.failures, *(line for lines in failed for line in lines)]:
         raise InputError("\n".join(sorted(failures)))

@@ -66,7 +66,7 @@ class Prediction:
         """Stretched to [0, 1], with near high."""
         depth = self._enlarged("depth")
         depth -= depth.min()
-        depth /= max(depth.max(), 1e-12)
+        depth /= max(float(depth.max()), 1e-12)
         return depth
 
     @cached_property

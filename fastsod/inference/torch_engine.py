@@ -23,7 +23,7 @@ GPU_WORKERS = 16  # They take turns at the GPU, and decode and encode meanwhile.
 
 
 class TorchEngine:
-    def __init__(self, model: Network, placement: Placement, compiles: bool | None) -> None:
+    def __init__(self, model: Network, placement: Placement, compiles: bool | None = None) -> None:
         self.is_gpu = placement.device.type == "cuda"
         self.compiler = Compiler() if compiles and self.is_gpu else None
         self.model, self.placement = freeze(model, self.compiler), placement

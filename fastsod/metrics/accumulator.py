@@ -284,7 +284,8 @@ class SaliencyMetrics:
 
     def object_shares(self) -> Values:
         """How much of each mask is foreground; 0 if it was skipped."""
-        return self._columns()["foreground"] / self._columns()["pixels"].clip(1)
+        shares: Values = self._columns()["foreground"] / self._columns()["pixels"].clip(1)
+        return shares
 
     @_locked
     def per_image(self) -> dict[str, Values]:

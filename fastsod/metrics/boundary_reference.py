@@ -1,6 +1,7 @@
 """The boundary scores in NumPy and SciPy. docs/evaluation.md has the definitions."""
 
 import math
+from typing import SupportsFloat
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,8 +17,8 @@ def binarise(pred: NDArray[np.uint8], normalise: bool) -> Binary:
     return saliency > 0.5
 
 
-def _ratio(part: float, whole: float) -> float:
-    return float(part / whole) if whole else 0.0
+def _ratio(part: SupportsFloat, whole: SupportsFloat) -> float:
+    return float(part) / float(whole) if whole else 0.0
 
 
 def _inner_band(region: Binary, width: int) -> Binary:

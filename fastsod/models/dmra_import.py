@@ -10,6 +10,7 @@ from torch import Tensor, nn
 
 from fastsod.models.families.dmra import PRESETS
 from fastsod.models.network import Network
+from fastsod.models.old_pickles import read_old_state_dict
 from fastsod.models.presets import build_model
 from fastsod.support.errors import InputError, name_some
 
@@ -66,8 +67,12 @@ def released_names(model: Network) -> Iterator[tuple[str, str, str]]:
 
 def _read_tensors(path: Path) -> dict[str, Tensor]:
     try:
-        state = torch.load(path, map_location="cpu", weights_only=True)
-    except (pickle.UnpicklingError, RuntimeError, EOFError, LookupError, ValueError):
+        with path.open("rb") as file:
+            is_zip = file.peek(2).startswith(b"PK")
+            state = (
+                torch.load(file, "cpu", weights_only=True) if is_zip else read_old_state_dict(file)
+            )
+    except (pickle.UnpicklingError, RuntimeError, EOFError, LookupError, ValueError, TypeError):
         state = None
     if not isinstance(state, dict) or not all(map(torch.is_tensor, state.values())):
         raise InputError(f"{path} is damaged or holds more than tensors, so it was not loaded")

@@ -1,6 +1,6 @@
 """Weight files: safetensors with the model's config inside, so one file is enough to predict."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -19,6 +19,7 @@ from fastsod.models.presets import build_model
 from fastsod.support.aliases import Record
 from fastsod.support.errors import InputError, name_some
 from fastsod.support.files import write_atomically
+from fastsod.support.user_code import identity
 from fastsod.support.weight_paths import weight_file
 
 EXTRA_PREFIX = "training/"  # of tensors that are not the network's
@@ -86,6 +87,20 @@ def read_header(path: str | Path) -> Header:
 
 def read_config(path: str | Path) -> ModelConfig:
     return read_header(path).config
+
+
+def source_among(sources: Sequence[str], path: str | Path) -> str | None:
+    """Which of several FILE.py:NAME these weights are for. None if they are not a user's."""
+    if not isinstance(config := read_config(path), OwnConfig):
+        return None
+    same_file = [source for source in sources if name_of(source) == config.name]
+    same_name = [source for source in sources if identity(source) == identity(config.name)]
+    if len(fitting := set(same_file or same_name or sources)) > 1:
+        raise InputError(
+            f"{path} holds {config.name}, which may be any of {name_some(sorted(fitting))}; "
+            "score these weights in a command of their own, or score their saved maps"
+        )
+    return fitting.pop()
 
 
 def is_ours(path: str | Path) -> bool:

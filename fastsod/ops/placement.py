@@ -13,7 +13,7 @@ DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
 
 def _parse_device(name: str | torch.device) -> torch.device:
     if name == "auto":
-        return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+        name = "cuda" if torch.cuda.is_available() else "cpu"
     try:
         device = torch.device(name)
     except RuntimeError:
@@ -24,6 +24,8 @@ def _parse_device(name: str | torch.device) -> torch.device:
         raise InputError(
             f"there is no device {device}: torch sees {torch.cuda.device_count()} GPUs"
         )
+    if device.type == "cuda" and device.index is None:  # Each thread has a current GPU of its own.
+        return torch.device("cuda", torch.cuda.current_device())
     return device
 
 

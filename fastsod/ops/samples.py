@@ -8,7 +8,7 @@ from torch.nn import functional as F
 
 
 def random_map(
-    batch: int, channels: int, height: int, width: int, generator: Generator | None = None
+    batch: int, channels: int, height: int, width: int, *, generator: Generator | None = None
 ) -> Tensor:
     return torch.randn(batch, height, width, channels, generator=generator).permute(0, 3, 1, 2)
 
@@ -25,7 +25,7 @@ def wgi_arguments(
     """Channels-last maps, and weights at a scale that makes every term count."""
     group, draw = channels // groups, partial(torch.randn, generator=generator)
     rgb, depth, residual = (
-        random_map(batch, count, height, width, generator)
+        random_map(batch, count, height, width, generator=generator)
         for count in (channels, channels, outputs)
     )
     return [

@@ -1,1 +1,1 @@
-"""The catalogue of ops, and the checks of a kernel that tests, benchmarks and `doctor` share."""
+"""Checking kernels and measuring networks: what tests, benchmarks, `doctor` and `profile` share."""

@@ -1,8 +1,6 @@
 """What `fastsod doctor` prints."""
 
 import platform
-import statistics
-import time
 import warnings
 from collections.abc import Callable, Iterator
 from importlib.metadata import version
@@ -27,20 +25,10 @@ from fastsod.testing.agreement import (
     value_and_gradients,
 )
 from fastsod.testing.catalogue import CATALOGUE
+from fastsod.testing.timing import milliseconds
 
 NETWORKS = ("dmsf-sharp", "dmsf-vit", "dmsf", "wgi-lite", "wgi")
 ROW = "{:<10} {:<9} {:>9} {:>13} {:>8}  {}"
-
-
-def _milliseconds(work: Callable[[], object], device: torch.device) -> float:
-    times: list[float] = []
-    while len(times) < 4 or sum(times[1:]) < 0.2:
-        start = time.perf_counter()
-        work()
-        if device.type == "cuda":
-            torch.cuda.synchronize(device)
-        times.append(time.perf_counter() - start)
-    return 1000 * statistics.median(times[1:])
 
 
 def _check_and_time(name: str, device: torch.device, dtype: torch.dtype) -> tuple[str, ...]:
@@ -53,9 +41,9 @@ def _check_and_time(name: str, device: torch.device, dtype: torch.dtype) -> tupl
         return "", "", "", f"WRONG: {problem}"
     *leaves, incoming = (as_leaf(item, device, dtype) for item in (*inputs, grad_out))
     with full_precision():  # as it was checked
-        kernel = _milliseconds(lambda: value_and_gradients(op, leaves, incoming), device)
+        kernel = milliseconds(lambda: value_and_gradients(op, leaves, incoming), device)
         with use_backend("reference"):
-            reference = _milliseconds(lambda: value_and_gradients(op, leaves, incoming), device)
+            reference = milliseconds(lambda: value_and_gradients(op, leaves, incoming), device)
     return f"{kernel:.2f}", f"{reference:.2f}", f"{reference / kernel:.1f}x", "ok"
 
 

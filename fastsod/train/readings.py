@@ -26,7 +26,7 @@ class Readings:
         stacked, arrival = torch.stack(list(losses)), None
         if stacked.is_cuda:
             stacked = stacked.to("cpu", non_blocking=True)
-            arrival = torch.cuda.current_stream(losses[0].device).record_event()  # type: ignore[no-untyped-call]
+            arrival = torch.cuda.current_stream(losses[0].device).record_event()
         self._pending.append((position, rate, stacked, arrival))
 
     def take(self, waits_for_all: bool) -> Iterator[Reading]:

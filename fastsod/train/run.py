@@ -10,15 +10,16 @@ from fastsod.evaluation import Table, as_text
 from fastsod.evaluation.selection import EvalJob
 from fastsod.models.weights import read_config
 from fastsod.ops.dispatch import describe_backend
+from fastsod.ops.placement import Placement
 from fastsod.support.errors import InputError
 from fastsod.support.files import json_text, write_atomically
+from fastsod.support.processes import Processes
 from fastsod.train.checkpoint import Position, restore_checkpoint
 from fastsod.train.config import DEMO, TrainConfig
 from fastsod.train.folder import RunFolder
 from fastsod.train.generators import seed_generators
 from fastsod.train.loop import Loop, is_finished
 from fastsod.train.optimiser import freeze_statistics
-from fastsod.train.processes import Processes
 from fastsod.train.sources import open_sources
 from fastsod.train.starting_model import (
     DEFAULT_MODEL,
@@ -39,7 +40,7 @@ def prepare_run(
     report: Callable[[str], None],
 ) -> Loop:
     """Check and load everything. Nothing is written but the demo's scenes and a teacher's maps."""
-    placement = processes.place(config.device, config.precision)
+    placement = Placement.choose(processes.own_device(config.device), config.precision)
     kernels = describe_backend(placement.device)
     architecture = read_config(folder.checkpoint) if resumes else choose_architecture(config)
     teacher = None if config.teacher is None else open_teacher(config, placement)

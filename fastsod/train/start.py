@@ -11,18 +11,18 @@ from typing import Any
 import torch
 
 from fastsod.models.weights import read_config
+from fastsod.ops.placement import Placement
 from fastsod.recipes import LENGTHS, overlaid, read_recipe
 from fastsod.support.aliases import Record
 from fastsod.support.errors import InputError, StoppedError
 from fastsod.support.files import write_atomically
-from fastsod.support.progress import hide_bars
+from fastsod.support.processes import Processes, joined
 from fastsod.support.user_code import identity
 from fastsod.train import replacement
 from fastsod.train.config import DEMO, NAMING_CODE, TrainConfig, checked
 from fastsod.train.folder import RunFolder
 from fastsod.train.generators import restoring_generators
 from fastsod.train.loop import Loop
-from fastsod.train.processes import Processes, joined
 from fastsod.train.run import finish_run, has_steps_left, prepare_run
 from fastsod.train.sources import open_sources
 from fastsod.train.starting_model import choose_architecture, for_fine_tuning
@@ -147,7 +147,7 @@ class _Start:
             read_config(checkpoint) if checkpoint.exists() else choose_architecture(configs[0])
         )
         for config in configs[first + 1 :]:
-            self.processes.place(config.device, config.precision)
+            Placement.choose(self.processes.own_device(config.device), config.precision)
             choose_architecture(config, stored=architecture)
             sources = open_sources(config, architecture.reads_depth, folder)
             plan_orders(sources.samples(), architecture, config, self.processes)
@@ -245,9 +245,11 @@ def train(
     folder = RunFolder(Path(out))
     if resume and not folder.path.exists() and "data" not in asked:
         raise InputError(f"there is no run to resume in {out}")
-    with joined() as processes, folder.locked() if processes.leads else nullcontext():
+    with (
+        joined(exchanges_on_gpus=True) as processes,
+        folder.locked() if processes.leads else nullcontext(),
+    ):
         if not processes.leads:
-            hide_bars()
             report = _say_nothing
         try:
             with restoring_generators(torch.device("cpu")):

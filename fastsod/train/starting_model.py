@@ -108,7 +108,7 @@ def starting_model(
     else:
         weights = weights_source(config.backbone, bool(config.pretrained), config.backbone_weights)
         model = start_model(architecture, weights)
-        origin = {True: "its backbone's published weights", False: "scratch"}.get(weights, weights)  # type: ignore[call-overload]
+        origin = "its backbone's published weights" if weights is True else weights or "scratch"
     if config.init is None and not isinstance(source, Network):
         outputs = Outputs._fields if architecture.estimates_depth else ["saliency"]
         model.untrained_outputs = set(outputs)

@@ -13,9 +13,9 @@ from fastsod.ops.placement import Placement
 from fastsod.support.errors import InputError, name_some
 from fastsod.support.files import replacing
 from fastsod.support.pixels import quantise
+from fastsod.support.processes import Processes
 from fastsod.support.progress import progress
 from fastsod.train.config import TrainConfig
-from fastsod.train.processes import Processes
 
 
 def open_teacher(config: TrainConfig, placement: Placement) -> Predictor:
@@ -30,7 +30,7 @@ def write_maps(teacher: Predictor, samples: Sequence[Sample], processes: Process
     if teacher.facts.reads_depth and (lacking := [s.image for s in samples if s.depth is None]):
         raise InputError(f"the teacher reads depth, and there is none for {name_some(lacking, 3)}")
     by_path = {sample.teacher.path: sample for sample in samples if sample.teacher}
-    own = [path for path in list(by_path)[processes.rank :: processes.count] if not path.exists()]
+    own = [path for path in processes.share(list(by_path)) if not path.exists()]
 
     def write(path: Path, prediction: Prediction) -> None:
         path.parent.mkdir(exist_ok=True)

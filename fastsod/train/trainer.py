@@ -19,12 +19,12 @@ from fastsod.graph.views import compiled, ran_as_one_graph
 from fastsod.models import Network
 from fastsod.models.own import copy_of
 from fastsod.ops.placement import Placement
+from fastsod.support.processes import Processes
 from fastsod.support.user_code import blaming, is_reference
 from fastsod.train.config import TrainConfig
 from fastsod.train.generators import seed_generators
 from fastsod.train.objective import LOSS_NAMES, Objective
 from fastsod.train.optimiser import create_optimiser, step_unless
-from fastsod.train.processes import Processes
 from fastsod.train.shared_norm import SharedStatistics
 
 AVERAGE_WARM_UP = 10  # steps: an early average would be mostly the random start

@@ -15,8 +15,8 @@ from fastsod.models import Network
 from fastsod.models.network import ModelConfig
 from fastsod.support.errors import InputError
 from fastsod.support.host import usable_memory
+from fastsod.support.processes import Processes
 from fastsod.train.config import TrainConfig
-from fastsod.train.processes import Processes
 
 LARGEST_DEFAULT_CACHE = 8e9
 OUTPUT_TAUGHT = {"saliency": "saliency", "ranking": "depth", "depth_l2": "depth"}

@@ -1,7 +1,9 @@
 """Validation during a run: scores, sample pictures, and the best weights so far."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from statistics import fmean
+
+from torch import distributed
 
 from fastsod.data.dataset import Dataset, Sample
 from fastsod.data.listing import evenly_spaced
@@ -11,6 +13,7 @@ from fastsod.inference import Predictor
 from fastsod.inference.batching import prepare_sample
 from fastsod.metrics import SaliencyMetrics
 from fastsod.models.weights import read_training, save_model
+from fastsod.support.processes import Processes
 from fastsod.train.folder import RunFolder
 from fastsod.train.logger import Logger
 from fastsod.train.sources import Sources
@@ -28,13 +31,15 @@ def _strip(predictor: Predictor, sample: Sample) -> Strip:
     return sample_strip(sample, *maps)
 
 
-def _score(predictor: Predictor, samples: Sequence[Sample], dataset: Dataset) -> SaliencyMetrics:
+def _score(predictor: Predictor, dataset: Dataset, processes: Processes) -> SaliencyMetrics:
+    samples = dataset.samples
     photos = {sample.mask: sample.image for sample in samples if sample.mask}
     scored, _ = score_maps(
         list(photos),
         lambda mask: dataset.reading.mask(mask, photos[mask]),
         {"": maps_of_samples(predictor, samples)},
         dataset.name,
+        processes,
     )
     return scored[""]
 
@@ -56,14 +61,12 @@ class Validator:
 
     def validate(self, step: int) -> dict[str, SaliencyMetrics]:
         model, processes = self.trainer.result, self.trainer.processes
-        processes.share_statistics(model)
+        for buffer in model.buffers() if processes.count > 1 else ():
+            distributed.broadcast(buffer, src=0)  # The leader's statistics are the ones saved.
         predictor = Predictor(
             model, self.trainer.placement.device, self.trainer.placement.precision
         )
-        results = {}
-        for dataset in self.sources.val:
-            own = dataset.samples[processes.rank :: processes.count]
-            results[dataset.name] = _score(predictor, own, dataset).across_processes()
+        results = {item.name: _score(predictor, item, processes) for item in self.sources.val}
         if self.logger is not None:
             self._record(step, results, self.logger)
             shown = evenly_spaced((self.sources.val or self.sources.data)[0].samples, PICTURE_COUNT)

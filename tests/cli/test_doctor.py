@@ -46,7 +46,7 @@ def test_a_wrong_kernel_and_a_crash_are_named_and_the_others_still_checked(small
 
 def test_an_unsupported_card_is_said_to_get_the_reference(monkeypatch):
     monkeypatch.setattr(Placement, "choose", lambda _: Placement(torch.device("cuda", 5), "fp32"))
-    monkeypatch.setattr(torch.cuda, "get_device_capability", lambda device: (7, 5))
+    monkeypatch.setattr(torch.cuda, "get_device_capability", lambda device: (7, 0))
     result, rows = doctor()
     assert result.exit_code == 0
     for op, kernels in dispatch.KERNELS.items():

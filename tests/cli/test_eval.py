@@ -81,7 +81,7 @@ def test_a_map_of_another_size_is_resized_in_memory(command, tmp_path):
 def test_f_and_e_are_always_labelled(command, masks):
     lines = command("eval", "--pred", masks, "--gt", masks, "--scores=all").splitlines()
     rules = {line.split()[0] for line in lines if {"F", "E"} & set(line.split())}
-    assert rules == {"max", "mean", "adaptive", "binary", "pooled", "weighted"}
+    assert rules == {"max", "mean", "adaptive", "binary", "pooled", "weighted", "boundary"}
     assert lines[1].split() == ["images", "10"]
 
 

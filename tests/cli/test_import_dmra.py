@@ -47,11 +47,14 @@ def test_a_missing_file_is_named(command, release, tmp_path):
     command("import-dmra", *files, "--out", tmp_path / "a", fails="clstm weights are not in")
 
 
-def test_code_in_a_pickle_is_never_run(command, tmp_path):
+@pytest.mark.parametrize("is_zip", [True, False])
+def test_code_in_a_pickle_is_never_run(command, tmp_path, is_zip):
     class Payload:
         def __reduce__(self):
             return pathlib.Path.touch, (tmp_path / "ran",)
 
-    torch.save({"conv1_1.weight": Payload()}, tmp_path / "a.pth")
+    torch.save(
+        {"conv1_1.weight": Payload()}, tmp_path / "a.pth", _use_new_zipfile_serialization=is_zip
+    )
     command("import-dmra", tmp_path, "--out", tmp_path / "out", fails="holds more than tensors")
     assert not (tmp_path / "ran").exists()

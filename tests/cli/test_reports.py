@@ -48,8 +48,8 @@ def test_names_stay_text_in_markdown_and_latex(out):
         r"| =1+1 \<b\>\&\_\$x^{2}%\|\\input\* | 10 | **1.0000** |" in (out / "markdown").read_text()
     )
     assert (
-        r"A\_1 & =1+1 \textless{}b\textgreater{}\&\_\$x\textasciicircum{}\{2\}\%\textbar{}"
-        r"\textbackslash{}input{*} & 10 & \textbf{1.000} &"
+        r"=1+1 \textless{}b\textgreater{}\&\_\$x\textasciicircum{}\{2\}\%\textbar{}"
+        r"\textbackslash{}input{*} & \textbf{1.000} &"
     ) in (out / "latex").read_text()
 
 
@@ -70,7 +70,7 @@ def test_the_page_is_self_contained_and_names_stay_text(out):
     assert METHOD in texts
     assert not {"b", "script", "link"} & {tag for tag, _ in tags}
     sources = [attributes["src"] for tag, attributes in tags if tag == "img"]
-    assert len(sources) == 1 + 2 * 6 * 2
+    assert len(sources) == 2 + 2 * 6 * 2
     assert all(source.startswith("data:image/") for source in sources)
     s = sorted(float(row["s"]) for row in rows(out / "per-image") if row["method"] == "_plain")
     assert re.findall(r"S = ([\d.]+)", "".join(texts))[6:] == [f"{value:.3f}" for value in s[:6]]

@@ -1,26 +1,17 @@
 import json
 import math
-import subprocess
-import sys
 
 import pytest
 import torch
 
 from tests.datasets import score_folder
-from tests.runs import BRIEF, log_rows, settings, weights
+from tests.runs import BRIEF, launch, log_rows, settings, weights
 
 PLAIN_SGD = ["--precision=fp32", "--set=optimiser=sgd", "--set=schedule=steps", "--set=clip_norm=0"]
 
 
 def torchrun(*arguments):
-    launcher = [sys.executable, "-m", "torch.distributed.run", "--standalone", "--nproc-per-node=2"]
-    result = subprocess.run(
-        [*launcher, "-m", "fastsod.train", *BRIEF, *map(str, arguments)],
-        capture_output=True,
-        text=True,
-    )
-    assert result.returncode == 0, result.stderr
-    return result.stdout
+    return launch("fastsod.train", *BRIEF, *arguments)
 
 
 def learned(run):

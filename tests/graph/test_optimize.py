@@ -214,3 +214,19 @@ def test_an_optimised_module_can_be_compiled(features):
 def test_only_a_module_is_taken():
     with pytest.raises(fastsod.InputError, match=r"takes a torch\.nn\.Module, not function"):
         fastsod.optimize(block)
+
+
+def test_a_transformers_heads_get_the_attention_kernel():
+    class Attention(torch.nn.Linear):
+        def forward(self, tokens):
+            heads = super().forward(tokens).unflatten(2, (3, 2, 8)).permute(2, 0, 3, 1, 4)
+            mixed = torch.nn.functional.scaled_dot_product_attention(heads[0], heads[1], heads[2])
+            return mixed.transpose(1, 2).flatten(2)
+
+    layer, tokens = Attention(16, 48), torch.randn(2, 130, 16, requires_grad=True)
+    ours, stock = fastsod.optimize(layer)(tokens), layer(tokens)
+    grads = [torch.autograd.grad(out.square().sum(), tokens) for out in (ours, stock)]
+    torch.testing.assert_close((ours, grads[0]), (stock, grads[1]))
+    assert ("attention", None) in [
+        (item.op, item.reason) for item in fastsod.explain(layer, tokens)
+    ]

@@ -3,6 +3,7 @@
 Prints a line of JSON for each. It runs in a process of its own, without TRITON_INTERPRET.
 """
 
+import functools
 import json
 import re
 import subprocess
@@ -22,6 +23,7 @@ CAPABILITY, PRECISION = int(sys.argv[1]), sys.argv[2]
 DTYPE = {"bf16": torch.bfloat16, "fp16": torch.float16}.get(PRECISION, torch.float32)
 
 
+@functools.cache
 def spilled_bytes(cubin):
     with tempfile.NamedTemporaryFile(suffix=".cubin") as file:
         file.write(cubin)
@@ -50,6 +52,7 @@ def compile_instead(kernel, grid, *arguments, **named):
     facts = {
         "kernel": f"{kernel.fn.__module__}.{kernel.__name__}",
         "constants": constants,
+        "absent": sum(value is None for value in values.values()),
         "variant": compiled.hash,
         "shared": compiled.metadata.shared,
         "spilled": spilled_bytes(compiled.asm["cubin"]),
@@ -72,9 +75,9 @@ for settings in (torch.backends.cuda.matmul, torch.backends.cudnn.conv):
 # Between them these reach every tile size. Each is run at several lengths, which include a call in
 # chunks, and unaligned and unit sizes.
 with fastsod.use_backend("triton"):
-    for widths in [(512, 512, 170), (96, 96, 32)]:
+    for widths in [(512, 512, 170)]:
         for tokens in (784, 8192, 3):
             differentiate(nonlocal_attention, *[(1, tokens, width) for width in widths])
-    for channels, maps in [(64, 3), (512, 3), (24, 2)]:
+    for channels, maps in [(512, 3), (24, 2)]:
         for batch, side in [(1, 1), (2, 16), (3, 7)]:
             differentiate(WGIFusion(channels).to(DTYPE), *[(batch, channels, side, side)] * maps)

@@ -190,7 +190,10 @@ void ranking_and_metrics() {
   metrics({{saliency, mask, 40, 50}, {saliency, mask, 50, 40}}, rows.data(), {true, true, false},
           kThreads);
   resize_levels(saliency, {40, 50}, resized, {31, 77});
-  print("metrics", rows, resized);
+  std::vector<double> outlines(2 * 4);
+  boundary_scores({{saliency, mask, 20, 100}, {saliency, mask, 50, 40}}, outlines.data(), 15, true,
+                  kThreads);
+  print("metrics", rows, resized, outlines);
 }
 
 }  // namespace

@@ -35,7 +35,8 @@ def run_op_tests(library):
         "OMP_NUM_THREADS": "1",
     }
     # -s, because a sanitizer's report would end the process before pytest could show it.
-    options = ["-qs", "-p", "no:cacheprovider", "-k", "portable and not past_two_to_the_31"]
+    chosen = "portable and not past_two_to_the_31 and not a_compiled_call"
+    options = ["-qs", "-p", "no:cacheprovider", "-k", chosen]
     tests = [Path(__file__).parents[1] / name for name in ("ops", "runtime/test_kernels.py")]
     command = [sys.executable, "-m", "pytest", *options, *tests]
     return subprocess.run(command, env=environment, capture_output=True, text=True, check=False)

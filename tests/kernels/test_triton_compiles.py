@@ -1,5 +1,6 @@
 """The interpreter checks the Triton kernels' values. This checks that a GPU could run them."""
 
+import itertools
 import json
 import os
 import re
@@ -14,9 +15,10 @@ from fastsod.support.host import usable_cores
 
 pytest.importorskip("triton")
 # What one block may use. Code for sm_80 is held to sm_86's limit, and sm_90 allows 227 KB.
-SHARED_BYTES = {80: 101_376, 89: 101_376, 90: 232_448}
-PRECISIONS = ["tf32x3", "tf32", "bf16", "fp16"]
-CASES = [(capability, precision) for capability in SHARED_BYTES for precision in PRECISIONS]
+SHARED_BYTES = {80: 101_376, 89: 101_376, 90: 232_448, 100: 232_448, 120: 101_376}
+CASES = [(80, "bf16"), (89, "tf32x3"), (90, "bf16"), (120, "tf32")]
+if os.environ.get("FASTSOD_TEST_EVERY_GPU"):  # It takes several minutes.
+    CASES = list(itertools.product(SHARED_BYTES, ["tf32x3", "tf32", "bf16", "fp16"]))
 SOURCE = "".join(path.read_text() for path in Path(__file__).parents[2].glob("kernels/*.py"))
 
 
@@ -43,3 +45,11 @@ def test_every_kernel_fits_and_uses_tensor_cores(compiled, capability, precision
         assert facts["shared"] <= SHARED_BYTES[capability], facts
         assert facts["tensor_cores"] == facts["multiplies"], facts
         assert facts["spilled"] == 0, facts
+
+
+@pytest.mark.parametrize("case", CASES, ids=str)
+def test_lengths_never_make_another_variant(compiled, case):
+    """So the code that a trial checks on a small input is the code that runs on a large one."""
+    kernels = compiled[case]
+    kinds = {(facts["kernel"], str(facts["constants"]), facts["absent"]) for facts in kernels}
+    assert len({facts["variant"] for facts in kernels}) == len(kinds) < len(kernels) / 2

@@ -11,6 +11,7 @@ import fastsod
 from benchmarks.twins import calibrate, literal_names, random_inputs, twins
 from fastsod.inference.networks import blueprint_of
 from fastsod.inference.torch_engine import TorchEngine
+from fastsod.models.encoders.loading import Backbone
 from fastsod.models.encoders.mobilenet import MobileNetV3
 from fastsod.ops.placement import Placement
 from fastsod.runtime.plan import Plan
@@ -89,7 +90,10 @@ def test_our_mobilenet_is_timms(monkeypatch):
     name = "mobilenetv3_large_100"
     theirs = timm.create_model(name, features_only=True, out_indices=range(5))
     monkeypatch.setattr(timm, "create_model", lambda *_, **__: theirs)
-    ours, image = MobileNetV3(name, pretrained=True).double(), torch.rand(2, 3, 45, 70).double()
+    ours, image = (
+        MobileNetV3(Backbone(name), pretrained=True).double(),
+        torch.rand(2, 3, 45, 70).double(),
+    )
     for is_training in (True, False):
         torch.testing.assert_close(
             ours.train(is_training)(image), theirs.double().train(is_training)(image)

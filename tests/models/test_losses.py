@@ -2,8 +2,9 @@ import math
 
 import pytest
 import torch
+from torch.nn import functional as F
 
-from fastsod.train.losses import normalised_l2_loss, saliency_loss
+from fastsod.train.losses import normalised_l2_loss, saliency_loss, structure_loss
 
 
 def test_levels_are_weighted_as_in_the_paper():
@@ -39,3 +40,16 @@ def test_the_iou_term_is_each_images_own():
     logits = [torch.zeros(2, 1, 2, 2)]
     added = saliency_loss(logits, mask, iou_weight=2) - saliency_loss(logits, mask)
     torch.testing.assert_close(added, torch.tensor((1 - 3 / 5) + (1 - 1 / 3)))
+
+
+def test_the_structure_loss_is_f3nets():
+    logits, mask = torch.randn(3, 1, 40, 50).double(), (torch.rand(3, 1, 40, 50) > 0.7).double()
+    weights = 1 + 5 * (F.avg_pool2d(mask, 31, 1, 15) - mask).abs()
+    entropy = F.binary_cross_entropy_with_logits(logits, mask, reduction="none")
+    both, total = (
+        (weights * part).sum((2, 3)) for part in (logits.sigmoid() * mask, logits.sigmoid() + mask)
+    )
+    each = (
+        (weights * entropy).sum((2, 3)) / weights.sum((2, 3)) + 1 - (both + 1) / (total - both + 1)
+    )
+    torch.testing.assert_close(structure_loss([logits], mask), each.mean())

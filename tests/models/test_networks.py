@@ -3,6 +3,7 @@ import timm
 import torch
 
 import fastsod
+from fastsod.models.encoders.loading import Backbone
 from fastsod.models.encoders.vgg import DilatedVGG16
 from tests.backends import HAS_GPU
 
@@ -85,7 +86,7 @@ def test_networks_run_the_kernels(name, backbone, op):
 def test_vgg_takes_its_weights_and_its_features_from_timms(monkeypatch):
     vgg = timm.create_model("vgg16").eval()
     monkeypatch.setattr(timm, "create_model", lambda name, pretrained: vgg)
-    encoder, image = DilatedVGG16("vgg16", pretrained=True), torch.rand(1, 3, 16, 16)
+    encoder, image = DilatedVGG16(Backbone("vgg16"), pretrained=True), torch.rand(1, 3, 16, 16)
     torch.testing.assert_close(encoder(image)[0], vgg.features[:3](image))  # before the ReLU
     assert torch.equal(encoder.blocks[4][4].weight, vgg.features[28].weight)
     assert encoder.fc6.weight[5, 7, 1, 2] == vgg.pre_logits.fc1.weight[20, 7, 3, 6]
@@ -97,8 +98,7 @@ def test_vgg_takes_its_weights_and_its_features_from_timms(monkeypatch):
     [
         ("unet", None, "unknown model 'unet'; choose from .*dmsf-lite"),
         ("dmsf", "resnet17", "timm has no backbone 'resnet17'"),
-        ("wgi", "convnext_atto", "'convnext_atto'"),
-        ("dmsf", "vit_tiny_patch16_224", "no pyramid"),
+        ("wgi", "local-dir:nowhere", "cannot load the backbone local-dir:nowhere"),
     ],
 )
 def test_a_bad_name_is_explained(name, backbone, message):

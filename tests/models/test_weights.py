@@ -58,7 +58,7 @@ def test_a_failed_save_leaves_the_earlier_file(model, tmp_path, monkeypatch):
         (safetensors.torch.save({"x": torch.zeros(9)})[:-4], "cut short"),
         (safetensors.torch.save({"x": torch.zeros(1)}), "not a fastsod weight file"),
         (
-            safetensors.torch.save({"x": torch.zeros(1)}, {"fastsod": json.dumps({"format": 3})}),
+            safetensors.torch.save({"x": torch.zeros(1)}, {"fastsod": json.dumps({"format": 99})}),
             "upgrade",
         ),
     ],

@@ -13,10 +13,10 @@ from fastsod.data.augment import Augmentation
 from fastsod.data.batches import Batch
 from fastsod.ops.placement import Placement
 from fastsod.support.errors import FallbackWarning
+from fastsod.support.processes import Processes
 from fastsod.train.config import TrainConfig
 from fastsod.train.objective import LOSS_NAMES
 from fastsod.train.optimiser import schedule
-from fastsod.train.processes import Processes
 from fastsod.train.trainer import Trainer, is_worth_compiling
 from tests.backends import needs_gpu
 

@@ -209,6 +209,11 @@ class DMRA(Network):
                 if config.per_image_statistics:
                     self.set_submodule(name, PerImageNorm(layer.num_features))
         self.finish(partial(nn.init.normal_, std=0.01))
+        norms = [item for item in self.depth_encoder.modules() if isinstance(item, nn.BatchNorm2d)]
+        if norms and not pretrained_backbone:
+            # Without a bias, blank depth would give every BatchNorm a variance of zero, and each
+            # would multiply the gradient by 300.
+            nn.init.constant_(norms[0].bias, 0.1)
 
     def forward(self, image: Tensor, depth: Tensor) -> Outputs:
         """Saliency logits at the size of `image` (B, 3, H, W) and `depth` (B, 1, H, W)."""

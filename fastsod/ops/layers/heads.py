@@ -37,7 +37,7 @@ def scaled_dot_product_attention(
         return F.scaled_dot_product_attention(
             query, key, value, attn_mask, dropout_p, is_causal, scale=scale
         )
-    heads = (item.flatten(0, -3) for item in (query, key, value))
-    out = nonlocal_attention(*heads, query.shape[-1] ** -0.5 if scale is None else scale)
+    q, k, v = (item.flatten(0, -3) for item in (query, key, value))
+    out = nonlocal_attention(q, k, v, query.shape[-1] ** -0.5 if scale is None else scale)
     # Torch's result is laid out like the query, and the caller may take a view that relies on it.
     return torch.empty_like(query, dtype=out.dtype).copy_(out.view(query.shape))

@@ -118,7 +118,7 @@ def resize_by_gathering(features: Tensor, size: list[int], align_corners: bool) 
         _matrix_like(count, length, 1, align_corners, features.device, features.dtype)
         for count, length in zip(features.shape[2:], size, strict=True)
     )
-    out: Tensor = _GatheringResize.apply(features, size, align_corners, down, across)  # type: ignore[no-untyped-call]
+    out: Tensor = _GatheringResize.apply(features, size, align_corners, down, across)
     return out
 
 

@@ -53,8 +53,8 @@ def saliency_metrics(
     protocol = Protocol(weighted_f, normalise, matlab)
     if backend == REFERENCE and current_backend() != REFERENCE and preds[0].is_cuda:
         # The copies cost far less than the reference's two thousand launches an image.
-        on_host = [[image.cpu() for image in _images(side)] for side in (preds, masks)]
-        return saliency_metrics(*on_host, **protocol._asdict()).to(preds[0].device)
+        levels, truths = ([image.cpu() for image in _images(side)] for side in (preds, masks))
+        return saliency_metrics(levels, truths, **protocol._asdict()).to(preds[0].device)
     if backend == REFERENCE:
         return reference.saliency_metrics(_images(preds), _images(masks), protocol)
     rows: Tensor = _score_op(list(preds), list(masks), *protocol, backend)

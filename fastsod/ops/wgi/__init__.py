@@ -97,7 +97,7 @@ def _trial(variant: Variant, generator: torch.Generator) -> Trial:
         batch, channels, channels // group, outputs, *size, generator
     )
     inputs = [rgb, depth, *weights]
-    inputs += [random_map(batch, outputs, *size, generator)] * variant.with_backward
+    inputs += [random_map(batch, outputs, *size, generator=generator)] * variant.with_backward
 
     def added(like: Tensor) -> Tensor | None:
         return residual.to(like) if has_residual else None

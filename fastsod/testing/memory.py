@@ -3,28 +3,24 @@
 import ctypes
 import platform
 import re
+from collections.abc import Callable
 from pathlib import Path
 
 import torch
 
 
 def _status_bytes(field: str) -> int:
-    return 1024 * int(re.search(rf"{field}:\s*(\d+)", Path("/proc/self/status").read_text())[1])
+    (kilobytes,) = re.findall(rf"{field}:\s*(\d+)", Path("/proc/self/status").read_text())
+    return 1024 * int(kilobytes)
 
 
-def return_freed_memory() -> None:
-    """Give each tensor pages of its own, so that resident memory has no holes of the heap's."""
-    mmap_threshold = -3  # in glibc's malloc.h
-    ctypes.CDLL(None).mallopt(mmap_threshold, 2**16)
-
-
-def peak_bytes(work, device: str) -> int | None:
+def peak_bytes(work: Callable[[], object], device: str) -> int | None:
     """On a CPU it is resident memory, which only Linux with glibc lets us measure."""
-    if device == "cuda":
-        torch.cuda.reset_peak_memory_stats()
-        before = torch.cuda.memory_allocated()
+    if device.startswith("cuda"):
+        torch.cuda.reset_peak_memory_stats(device)
+        before = torch.cuda.memory_allocated(device)
         work()
-        return torch.cuda.max_memory_allocated() - before
+        return torch.cuda.max_memory_allocated(device) - before
     if platform.libc_ver()[0] != "glibc":
         return None
     ctypes.CDLL(None).malloc_trim(0)  # or freed pages would be reused unseen
