@@ -50,6 +50,8 @@ def boundary_scores_by_opencv(levels, mask):
         near = cv2.morphologyEx(truth, cv2.MORPH_GRADIENT, ellipse)
         accuracies.append(np.count_nonzero(near & (pred == truth)) / np.count_nonzero(near))
     peer = pytest.importorskip("py_sod_metrics").MSIoU(False, False, with_binary=True)
-    peer.step(levels, truth * 255)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(np, "trapz", np.trapezoid, raising=False)  # NumPy has dropped that name.
+        peer.step(levels, truth * 255)
     relaxed_f = 1.3 * precision * recall / (0.3 * precision + recall)
     return [iou, relaxed_f, np.mean(accuracies), float(peer.get_results()["binary"])]

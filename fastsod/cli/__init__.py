@@ -2,6 +2,7 @@
 
 import atexit
 import gc
+import sys
 
 import click
 
@@ -16,6 +17,12 @@ from fastsod.cli.profile import profile
 from fastsod.cli.recipe import recipe
 from fastsod.cli.train import train
 from fastsod.support import host
+
+
+def _skip_last_collection() -> None:
+    """Python would end by searching all of torch for garbage. Triton would call that a leak."""
+    if "triton" not in sys.modules:
+        gc.freeze()
 
 
 @click.group(
@@ -37,4 +44,4 @@ from fastsod.support import host
 def main() -> None:
     """Train, run and score salient object detectors."""
     host.is_command = True
-    atexit.register(gc.freeze)  # or Python would end by searching all of torch for garbage
+    atexit.register(_skip_last_collection)

@@ -13,6 +13,7 @@ import sys
 import weakref
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from itertools import starmap
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -247,13 +248,14 @@ def drawing_nothing() -> Iterator[None]:
     """A draw from Python's or NumPy's generator is undone, and raises `UntraceableError`."""
     python_state = random.getstate()
     numpy_state: Any = np.random.get_state()
-    yield
-    numpy_after: Any = np.random.get_state()
-    if random.getstate() != python_state or not all(
-        np.array_equal(*pair) for pair in zip(numpy_after, numpy_state, strict=True)
-    ):
+    try:
+        yield
+    finally:
+        pairs = zip(np.random.get_state(), numpy_state, strict=True)
+        has_drawn = random.getstate() != python_state or not all(starmap(np.array_equal, pairs))
         random.setstate(python_state)
         np.random.set_state(numpy_state)
+    if has_drawn:
         raise UntraceableError("it draws from Python's or NumPy's generator")
 
 

@@ -32,7 +32,7 @@ class TorchEngine:
         )
         self.run: Callable[..., dict[str, Tensor]] = self._maps
         if self.is_gpu and compiles is not False:
-            is_pure = partial(ran_as_one_graph, self.model)
+            is_pure = partial(ran_as_one_graph, self.model.stored)
             self.run = CudaGraph(self._maps, model, placement.device, is_pure)
 
     def _maps(self, *inputs: Tensor) -> dict[str, Tensor]:

@@ -78,7 +78,7 @@ class Trainer:
         self.run_update: Callable[..., Tensor] = self._update
         if records:
             self.run_update = CudaGraph(
-                self._update, model, device, partial(ran_as_one_graph, network)
+                self._update, model, device, partial(ran_as_one_graph, network.stored)
             )
         self._averaged_pairs: list[tuple[Tensor, Tensor]] = []
 

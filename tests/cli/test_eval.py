@@ -216,7 +216,10 @@ def test_weights_that_saw_the_images_are_marked(command, rgb_run, scenes, unseen
     for text in (output, *((tmp_path / kind).read_text() for kind in ("markdown", "html"))):
         assert "ours†" in text
         assert "bundled†" not in text
-    assert r"ours$^\dagger$" in (tmp_path / "latex").read_text()
+    (row,) = (
+        line for line in (tmp_path / "latex").read_text().splitlines() if line.startswith("ours")
+    )
+    assert row.count(r"$^\dagger$") == 9
     assert "trained_on" in (tmp_path / "csv").read_text()
     assert json.loads((tmp_path / "json").read_text())["data"]["scores"]["ours"]["trained_on"] == 1
     assert "†" in command("eval-depth", "--weights", rgb_run, "--gt", data)

@@ -114,7 +114,14 @@ def test_a_teacher_labels_bare_photos(train_briefly, scenes, tmp_path, batches):
 
 
 def test_depth_dropout_lets_sets_without_depth_join(train_briefly, scenes, tmp_path, batches):
-    options = ["--model=wgi-lite", "--backbone=mobilenetv3_large_100", "--data", scenes / "masks", "--out", tmp_path]
+    options = [
+        "--model=wgi-lite",
+        "--backbone=mobilenetv3_large_100",
+        "--data",
+        scenes / "masks",
+        "--out",
+        tmp_path,
+    ]
     train_briefly(*options, fails="with --depth-dropout it takes zeros")
     train_briefly(*options, "--depth-dropout=0.1", "--depth-noise=0.2")
     assert [float(batch.depth.max()) for batch in batches] == [0, 0, 0]
@@ -142,7 +149,7 @@ def test_only_adapters_learn_in_a_frozen_transformer(command, scenes, tmp_path):
     }
     assert {key.split(".")[3] for key in moved} == {"4", "5"}
     assert {key.split(".")[-1] for key in moved} == {"up", "down"}
-    model, photo = load_model(tmp_path / "3"), scenes / "both/images/0000.png"
+    model, photo = load_model(tmp_path / "3"), np.uint8(255 * torch.rand(64, 64, 3))
     with fastsod.use_backend("reference"):
         expected = fastsod.Predictor(model, "cpu", "fp32")(photo)
     np.testing.assert_allclose(fastsod.Predictor(model, "cpu", "fp32")(photo), expected, atol=1e-4)
@@ -156,9 +163,7 @@ def test_schedules_and_layer_decay(name, expected):
     given = {"schedule": name, "warm_up": 0, "layer_decay": 0.5, "frozen_stages": 1}
     config = TrainConfig.of({"data": "x", "optimiser": "sgd", "learning_rate": 1, **given})
     optimiser = create_optimiser(model, config)
-    assert schedule(optimiser, config, 0.25) == pytest.approx(
-        expected
-    )
+    assert schedule(optimiser, config, 0.25) == pytest.approx(expected)
     rates = {item: group["lr"] for group in optimiser.param_groups for item in group["params"]}
     stages = [
         rates.get(next(model.encoder.body.blocks[n].parameters()), 0) for n in (0, 1, 2, 4, 6)

@@ -13,7 +13,9 @@ from torch.utils.checkpoint import checkpoint
 from torch.utils.flop_counter import FlopCounterMode
 
 import fastsod
+from fastsod.graph.views import ran_as_one_graph
 from fastsod.models import load_model
+from fastsod.models.own import OwnNetwork
 from tests.graph.comparing import assert_same
 
 
@@ -230,3 +232,17 @@ def test_a_transformers_heads_get_the_attention_kernel():
     assert ("attention", None) in [
         (item.op, item.reason) for item in fastsod.explain(layer, tokens)
     ]
+
+
+@pytest.mark.parametrize("draws", [False, True])
+def test_only_a_pure_network_of_ones_own_may_be_replayed(draws):
+    class Scaled(torch.nn.Conv2d):
+        def forward(self, image):
+            return super().forward(image) * (random.random() if draws else 2)
+
+    view = fastsod.optimize(OwnNetwork(Scaled(3, 1, 1), 64))
+    random.seed(0)
+    view(torch.rand(1, 3, 8, 8))
+    assert ran_as_one_graph(view.stored) != draws
+    twin = random.Random(0)
+    assert random.random() == [twin.random(), twin.random()][draws]  # Tracing drew nothing.
