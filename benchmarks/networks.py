@@ -1,4 +1,4 @@
-"""Whole networks beside the literal ones, eager and in the best stock ways.
+"""Whole networks on a CPU, beside the literal ones, eager and in the best stock ways.
 
 python -m benchmarks.networks [--only PART...] [--models NAME...]
 """
@@ -8,7 +8,6 @@ import copy
 import ctypes
 import itertools
 import statistics
-import tempfile
 import time
 from concurrent.futures import ProcessPoolExecutor
 from multiprocessing import get_context
@@ -21,7 +20,7 @@ from torch.utils.flop_counter import FlopCounterMode
 
 import fastsod
 from benchmarks import ceilings
-from benchmarks.cases import DEVICE, HAS_FAST_BF16
+from benchmarks.cases import HAS_FAST_BF16
 from benchmarks.table import FLOOR_MARGIN
 from benchmarks.twins import random_inputs, twins
 from fastsod.graph import freeze
@@ -30,22 +29,10 @@ from fastsod.native.extensions import keep_freed_memory
 from fastsod.ops.placement import DTYPES, Placement
 from fastsod.testing.memory import peak_bytes
 
+DEVICE = "cpu"
 PRECISIONS = ["fp32", "bf16"] if HAS_FAST_BF16 else ["fp32"]
 BATCH_SIZES = {"dmsf": 10, "wgi": 2}
-TARGETS = {  # for DMSF-Net and WGI-Net
-    "cpu": {
-        "predictor": (4, 4),
-        "step": (3, 3),
-        "stock step": (1.2, 1.5),
-    },
-    "cuda": {
-        "predictor": (4, 4),
-        "fp32": (1.5, 1.5),
-        "bf16": (1.5, 1.5),
-        "step": (4, 4),
-        "stock step": (1.5, 1.5),
-    },
-}[DEVICE]
+TARGETS = {"predictor": (4, 4), "step": (3, 3), "stock step": (1.2, 1.5)}  # DMSF-Net, WGI-Net
 MEMORY_TARGET = 0.6
 
 
@@ -81,7 +68,7 @@ def floor_ms(model, inputs, precision):
     """Of the forward pass as fastsod does it, Winograd included, at the measured ceiling."""
 
     def convolution(features, weight, _, stride, padding, dilation, *__, out_shape, **___):
-        if DEVICE == "cpu" and features[1] == weight[1]:
+        if features[1] == weight[1]:
             return 2 * multiply_adds(features, weight, dilation[0], precision == "bf16")
         return 2 * out_shape.numel() * weight[1:].numel()
 
@@ -133,7 +120,7 @@ def predictor_rows(name):
     model, literal = twins(name)
     photo = np.random.default_rng(0).integers(0, 256, (480, 640, 3), np.uint8)
     depth, side = photo[..., 0].copy() if model.reads_depth else None, model.config.image_size
-    predictor = fastsod.Predictor(model, depth_near="bright")
+    predictor = fastsod.Predictor(model, DEVICE, depth_near="bright")
     stock = {"eager fp32": literal.to(DEVICE), "eager fp32, channels-last": channels_last(literal)}
     ways = {way: eager_predictor(own.eval(), side, photo, depth) for way, own in stock.items()}
     times = milliseconds({"ours": lambda: predictor(photo, depth), **ways}, 9)
@@ -143,57 +130,6 @@ def predictor_rows(name):
         row(name, "`Predictor`", "predictor", times["ours"], {way: times[way]}, floor)
         for way in stock
     ]
-
-
-def onnx_runtime(literal, inputs):
-    from onnxruntime import InferenceSession
-
-    with tempfile.TemporaryDirectory() as folder:
-        torch.onnx.export(literal, tuple(inputs), path := f"{folder}/a.onnx", verbose=False)
-        providers = ["CUDAExecutionProvider", "CPUExecutionProvider"]
-        session = InferenceSession(path, providers=providers)
-    feed = {
-        item.name: values.cpu().numpy()
-        for item, values in zip(session.get_inputs(), inputs, strict=True)
-    }
-    return lambda: session.run(None, feed)
-
-
-def compiled(literal):
-    graphs = {"triton.cudagraphs": True} if DEVICE == "cuda" else {}
-    return torch.compile(
-        channels_last(literal), options={"freezing": not literal.training, **graphs}
-    )
-
-
-def inference_rows(name):
-    """For a GPU. On a CPU, benchmarks/inference.py has faster peers."""
-    model, literal = (network.eval() for network in twins(name))
-    inputs = [
-        item.to(DEVICE, memory_format=torch.channels_last)
-        for item in random_inputs(model, 1, model.config.image_size)
-    ]
-    rows = []
-    for precision in PRECISIONS:
-        predictor, stock = fastsod.Predictor(model, precision=precision), compiled(literal)
-
-        def run_stock(stock=stock, precision=precision):
-            with torch.no_grad(), autocast(precision):
-                return stock(*inputs)[0][0]
-
-        ways = {
-            "ours": lambda predictor=predictor: predictor.engine.run(*inputs),
-            "compiled": run_stock,
-        }
-        if precision == "fp32":
-            exact = run_stock().sigmoid()
-            ways["ONNX Runtime"] = onnx_runtime(literal, [item.cpu() for item in inputs])
-        assert_as_close(ways["ours"]()[0], run_stock().float().sigmoid(), exact)
-        times, floor = milliseconds(ways, 9), floor_ms(model, inputs, precision)
-        rows.append(
-            row(name, f"Inference, {precision}", precision, times.pop("ours"), times, floor)
-        )
-    return rows
 
 
 def heads_of(outputs):
@@ -255,7 +191,7 @@ def training_rows(name):
     rows, work = [], f"Step of {BATCH_SIZES[name]}"
     for precision in PRECISIONS:
         check_training(model, channels_last(literal), inputs, precision)
-        ways = {"ours": model, "compiled": compiled(literal)}
+        ways = {"ours": model, "compiled": torch.compile(channels_last(literal))}
         ways = {way: training_step(network, inputs, precision) for way, network in ways.items()}
         if precision == PRECISIONS[-1]:
             ways["eager fp32"] = training_step(channels_last(literal), inputs, "fp32")
@@ -286,7 +222,7 @@ def step_megabytes(name, precision, is_ours, counts_holes):
 
 
 def memory_rows(name):
-    kinds = {"in use": False} | ({"resident": True} if DEVICE == "cpu" else {})
+    kinds = {"in use": False, "resident": True}
     for precision, kind in itertools.product(PRECISIONS, kinds):
         ours, eager = (
             in_fresh_process(step_megabytes, name, precision, is_ours, kinds[kind])
@@ -299,7 +235,6 @@ def memory_rows(name):
 
 PARTS = {
     "predictor": lambda name: in_fresh_process(predictor_rows, name),
-    "inference": lambda name: in_fresh_process(inference_rows, name) if DEVICE == "cuda" else [],
     "memory": memory_rows,
     "training": lambda name: in_fresh_process(training_rows, name),
 }
