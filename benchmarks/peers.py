@@ -50,6 +50,8 @@ def boundary_scores_by_opencv(levels, mask):
         near = cv2.morphologyEx(truth, cv2.MORPH_GRADIENT, ellipse)
         accuracies.append(np.count_nonzero(near & (pred == truth)) / np.count_nonzero(near))
     peer = pytest.importorskip("py_sod_metrics").MSIoU(False, False, with_binary=True)
+    find_edges = peer.get_edge  # It counts them in float16, which is inexact past 2,048.
+    peer.get_edge = lambda region: find_edges(region) > 0
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(np, "trapz", np.trapezoid, raising=False)  # NumPy has dropped that name.
         peer.step(levels, truth * 255)
