@@ -59,6 +59,7 @@ class Header(NamedTuple):
     provenance: Provenance
     training: Record | None  # the trainer's own facts
     recipe: Record  # what fine-tuning takes over
+    published: str | None = None  # the digest of the backbone's file, if its tensors are left out
 
     def as_text(self) -> str:
         return json.dumps(
@@ -69,6 +70,7 @@ class Header(NamedTuple):
                 "untrained": sorted(self.untrained),
                 "training": self.training,
                 "recipe": self.recipe,
+                "published": self.published,
                 "provenance": self.provenance.as_json(),
             }
         )
@@ -110,11 +112,14 @@ def _header(record: object, name: object) -> Header:
         raise ValueError("training must hold facts by name")
     if not isinstance(recipe := record.get("recipe", {}), dict):
         raise ValueError("recipe must hold settings by name")
+    if not isinstance(published := record.get("published"), str | None):
+        raise ValueError("published must be a digest")
     try:
         provenance = Provenance.from_json(record.get("provenance"))
     except ValueError as error:
         raise ValueError(f"its provenance is garbled: {error}") from error
-    return Header(_config(record.get("model")), frozenset(untrained), provenance, training, recipe)
+    config = _config(record.get("model"))
+    return Header(config, frozenset(untrained), provenance, training, recipe, published)
 
 
 def parse_header(text: str, name: object) -> Header:

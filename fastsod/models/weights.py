@@ -10,7 +10,8 @@ import torch
 from safetensors import SafetensorError, safe_open
 from torch import Tensor, nn
 
-from fastsod.models.adapters import add_adapters
+from fastsod.models import published
+from fastsod.models.adapters import adapter_parameters, add_adapters
 from fastsod.models.encoders.loading import WithoutRandomStart
 from fastsod.models.header import Header, parse_header
 from fastsod.models.network import ModelConfig, Network
@@ -20,9 +21,21 @@ from fastsod.support.aliases import Record
 from fastsod.support.errors import InputError, name_some
 from fastsod.support.files import write_atomically
 from fastsod.support.user_code import identity
-from fastsod.support.weight_paths import weight_file
+from fastsod.support.weight_paths import file_digest, weight_file
 
 EXTRA_PREFIX = "training/"  # of tensors that are not the network's
+
+
+def _backbone_tensors(model: Network) -> dict[str, Tensor]:
+    """By their names in `model`. Adapters and BatchNorm's statistics are always a run's own."""
+    owned = {item for encoder in model.encoders() for item in encoder.backbone.parameters()}
+    owned -= set(adapter_parameters(model))
+    return {name: item.detach() for name, item in model.named_parameters() if item in owned}
+
+
+def _build_on(config: ModelConfig, backbone_file: str) -> Network:
+    with torch.random.fork_rng(devices=[]):
+        return build_model(config, backbone_file)
 
 
 def save_model(
@@ -32,13 +45,15 @@ def save_model(
     extras: Mapping[str, Tensor] | None = None,
     *,
     half: bool = False,
+    only_trained: bool = False,
     image_size: int | None = None,
 ) -> None:
     """Write `model` to `path`. An earlier file there stays whole until the new one is.
 
     The trainer adds its `training` facts and its `extras`, which prediction ignores. `half`
-    stores the convolutions' weights in fp16, which halves the file. For a module of your own,
-    `image_size` is the side that it was trained at; by default, 256.
+    stores kernels and matrices in fp16, which halves the file. `only_trained` leaves out the
+    backbone's weights that are still its publisher's; loading then downloads those. For a module
+    of your own, `image_size` is the side that it was trained at; by default, 256.
     """
     if not isinstance(model, Network):
         model = OwnNetwork(model, image_size)
@@ -51,8 +66,16 @@ def save_model(
         name: tensor.to("cpu", copy=True, memory_format=torch.contiguous_format)
         for name, tensor in (model.stored.state_dict() | named).items()
     }
+    if only_trained:
+        source = published.download(model.config.backbone)
+        header = header._replace(published=file_digest(source))
+        for name, theirs in _backbone_tensors(_build_on(model.config, source)).items():
+            if torch.equal(tensors[name], theirs):
+                del tensors[name]
     if half:
-        tensors = {name: item.half() if item.ndim == 4 else item for name, item in tensors.items()}
+        tensors = {
+            name: item.half() if item.ndim in (2, 4) else item for name, item in tensors.items()
+        }
     write_atomically(Path(path), safetensors.torch.save(tensors, {"fastsod": header.as_text()}))
 
 
@@ -134,14 +157,20 @@ def _check_shapes(model: Network, stored: Mapping[str, list[int]], problem: str)
         raise InputError(f"{problem}: {name_some(faults, 3)}")
 
 
-def _build_ours(config: ModelConfig, shapes: Mapping[str, list[int]], path: object) -> Network:
+def _build_ours(header: Header, shapes: Mapping[str, list[int]], path: object) -> Network:
     """First on the meta device, so that a header that asks for terabytes costs nothing."""
+    config = header.config
     try:
         with torch.device("meta"), WithoutRandomStart():
             outline = build_model(config, pretrained_backbone=False)
     except (ValueError, RuntimeError, ArithmeticError) as error:
         raise InputError(f"the network that {path} describes cannot be built: {error}") from error
+    if header.published is not None:
+        left_out = {name: list(item.shape) for name, item in _backbone_tensors(outline).items()}
+        shapes = left_out | dict(shapes)
     _check_shapes(outline, shapes, f"the tensors in {path} do not fit its header")
+    if header.published is not None:
+        return _build_on(config, published.download(config.backbone, header.published))
     with WithoutRandomStart():
         return build_model(config, pretrained_backbone=False)
 
@@ -185,13 +214,14 @@ def load_model(path: str | Path, model: Source | None = None) -> Network:
         if isinstance(header.config, OwnConfig):
             network = _build_own(header.config, model, shapes, path)
         elif model is None or isinstance(model, Network):
-            network = _build_ours(header.config, shapes, path)
+            network = _build_ours(header, shapes, path)
         else:
             raise InputError(
                 f"{path} holds fastsod's {header.config.title}, not {name_of(model)}; "
                 "leave out --model, or name that network's weights"
             )
-        network.stored.load_state_dict({name: file.get_tensor(name) for name in names})
+        tensors = {name: file.get_tensor(name) for name in names}
+        network.stored.load_state_dict(tensors, strict=header.published is None)
     _check_values(network, path)
     network.untrained_outputs, network.provenance = set(header.untrained), header.provenance
     network.recipe = header.recipe

@@ -5,7 +5,7 @@ import json
 import pytest
 import timm
 import torch
-from safetensors.torch import save_file
+from safetensors.torch import load_file, save_file
 
 import fastsod
 from fastsod.models import load_model, save_model
@@ -61,3 +61,23 @@ def test_an_rgbd_model_starts_from_an_rgb_models_encoder():
     for encoder in model.encoders():
         assert all(map(torch.equal, encoder.parameters(), donor.encoder.parameters()))
     assert model.provenance.terms == donor.provenance.terms
+
+
+def test_a_file_may_leave_the_publishers_weights_to_be_downloaded(tmp_path, monkeypatch):
+    backbone, source = "test_vit.r160_in1k", tmp_path / "published.safetensors"
+    save_file(timm.create_model(backbone).state_dict(), source)
+    monkeypatch.setattr("huggingface_hub.try_to_load_from_cache", lambda *_: None)
+    monkeypatch.setattr("huggingface_hub.hf_hub_download", lambda *_: str(source))
+    model = fastsod.create_model("dmsf-lite", backbone, image_size=96, backbone_weights=source)
+    torch.nn.init.normal_(model.encoder.body.blocks[5].mlp.fc1.weight)
+    save_model(model, path := tmp_path / "ours.safetensors", only_trained=True)
+    assert [key for key in load_file(path) if ".body." in key] == [
+        "encoder.body.blocks.5.mlp.fc1.weight"
+    ]
+    torch.testing.assert_close(load_model(path).state_dict(), model.state_dict(), rtol=0, atol=0)
+    save_file(timm.create_model(backbone).state_dict(), source)
+    with pytest.raises(fastsod.InputError, match="not the timm/test_vit"):
+        load_model(path)
+    monkeypatch.setattr("huggingface_hub.hf_hub_download", lambda *_: 1 / 0)
+    with pytest.raises(fastsod.InputError, match="Without a network, copy"):
+        load_model(path)
