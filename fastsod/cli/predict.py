@@ -21,7 +21,11 @@ from fastsod.cli.common import (
 @click.command(cls=Command)
 @click.argument("inputs", type=PATH, nargs=-1, required=True, metavar="INPUT...")
 @click.option(
-    "--out", type=PATH, required=True, metavar="DIR", help="Gets <stem>.png for each image."
+    "--out",
+    type=PATH,
+    required=True,
+    metavar="DIR|FILE",
+    help="Gets <stem>.png for each image; or, for one, a file such as result.png.",
 )
 @click.option(
     "--save",
@@ -30,6 +34,22 @@ from fastsod.cli.common import (
     multiple=True,
     default=["map"],
     help="What to write. Default: map. If repeated, each kind gets a subfolder.",
+)
+@click.option("--background", metavar="COLOUR|FILE|blur", help="What to put behind a cut-out.")
+@click.option("--crop", is_flag=True, help="Trim a cut-out to its subject.")
+@click.option(
+    "--margin",
+    type=float,
+    metavar="SHARE",
+    help="Crop, leaving this share of its longer side: 0.05.",
+)
+@click.option("--threshold", type=float, help="The saliency above which a mask is white: 0.5.")
+@click.option(
+    "--format",
+    "formats",
+    type=click.Choice(["png", "webp", "jpeg", "jpg", "mp4", "mov", "webm"], case_sensitive=False),
+    multiple=True,
+    help="For pictures, png by default. For videos, mp4, or mov for transparency.",
 )
 @click.option("--overwrite", is_flag=True, help="Replace edited results and other files too.")
 @weights_option
@@ -52,13 +72,22 @@ def predict(
     overwrite: bool,
     threads: int | None,
     device: str,
+    background: str | None,
+    crop: bool,
+    margin: float | None,
+    threshold: float | None,
+    formats: tuple[str, ...],
     **options: Any,
 ) -> None:
     """Write a saliency map for each image or video, or each in a folder or a dataset."""
     from fastsod.inference import Predictor
     from fastsod.inference.files import predict_files
+    from fastsod.inference.predictor import read_background
+    from fastsod.inference.styles import DEFAULT_MARGIN, Style
     from fastsod.native.extensions import keep_freed_memory
 
+    margin = DEFAULT_MARGIN if crop and margin is None else margin
+    style = Style(read_background(background), margin, threshold)
     keep_freed_memory()
     with sharing_the_work() as processes:
         predict_files(
@@ -69,6 +98,8 @@ def predict(
             kinds=kinds,
             split=split,
             overwrite=overwrite,
+            style=style,
+            formats=[name.replace("jpg", "jpeg") for name in formats],
             report=click.echo,
             processes=processes,
         )

@@ -118,13 +118,17 @@ def _open_image(file: BinaryIO) -> Image.Image:
 
 
 @contextmanager
-def opened(path: Path) -> Iterator[Image.Image]:
+def opened(source: Path | BinaryIO, name: object = None) -> Iterator[Image.Image]:
     """A picture not yet decoded. Any failure to read it becomes an `InputError`."""
     # Given a name, Pillow maps uncompressed files into memory, and then garbles a turned TIFF.
-    with decoder_errors(path), _raised_text_limit, open_file(path) as file:
+    with (
+        decoder_errors(name or source),
+        _raised_text_limit,
+        open_file(source) if isinstance(source, Path) else source as file,
+    ):
         image = _open_image(file)
         if image.width * image.height > MAX_PIXELS:
-            raise too_large(path)
+            raise too_large(name or source)
         yield image
 
 
@@ -191,7 +195,7 @@ _importing = threading.Lock()
 
 
 @cache
-def _opencv() -> ModuleType:
+def opencv() -> ModuleType:
     with _importing:
         search_path = os.environ.get("LD_LIBRARY_PATH")
         import cv2
@@ -203,7 +207,7 @@ def _opencv() -> ModuleType:
 
 
 def _decode_with_opencv(path: Path) -> Values:
-    cv2 = _opencv()
+    cv2 = opencv()
     with decoder_errors(path):
         values: Values | None = cv2.imdecode(np.fromfile(path, np.uint8), cv2.IMREAD_UNCHANGED)
     if values is None:

@@ -3,29 +3,34 @@
 import errno
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
 
-from fastsod.inference.batching import predict_each
+from fastsod.inference.batching import PIXELS_IN_FLIGHT, predict_each
 from fastsod.inference.engine import Prepared
-from fastsod.inference.jobs import Job, Planner
+from fastsod.inference.jobs import Job, Planner, format_of_file
 from fastsod.inference.predictor import Predictor
 from fastsod.inference.renderings import NEED_THE_PHOTO, RENDERINGS, Prediction
 from fastsod.inference.results import write_picture
+from fastsod.inference.steadying import Steadier
+from fastsod.inference.styles import PICTURE_SUFFIXES, VIDEO_FORMATS, Style
 from fastsod.inference.video_reading import Frame, read_clip, read_frames
 from fastsod.inference.video_writing import VideoWriter
+from fastsod.support.aliases import Record
 from fastsod.support.errors import InputError
 from fastsod.support.processes import ALONE, Processes
 from fastsod.support.progress import progress
+from fastsod.support.threads import map_in_threads
 
 FAULTS_OF_THE_DISK = (errno.ENOSPC, errno.EDQUOT, errno.EROFS)  # which every input would meet
 
 
 class _Pipeline:
-    def __init__(self, predictor: Predictor, kinds: Sequence[str]) -> None:
-        self.predictor, self.kinds = predictor, kinds
+    def __init__(self, predictor: Predictor, kinds: Sequence[str], style: Style) -> None:
+        self.predictor, self.kinds, self.style = predictor, kinds, style
         self.outputs = sorted({"depth" if kind == "depth" else "saliency" for kind in kinds})
         self.keeps_photo = not NEED_THE_PHOTO.isdisjoint(kinds)
         self.failures: list[str] = []
@@ -59,9 +64,8 @@ class _Pipeline:
         def write(job: Job, prediction: Prediction) -> bool:
             with self._attempt(job):
                 for output in job.outputs:
-                    write_picture(
-                        output, RENDERINGS[output.kind](prediction), prediction.icc_profile
-                    )
+                    pixels = RENDERINGS[output.kind](prediction, self.style)
+                    write_picture(output, pixels, prediction.icc_profile)
                 return True
             return False
 
@@ -85,21 +89,30 @@ class _Pipeline:
         def prepare(frame: Frame) -> Prepared:
             return self.predictor.prepare(frame.photo, keeps_photo=self.keeps_photo)
 
-        def render(frame: Frame, prediction: Prediction) -> tuple[Frame, list[NDArray[np.uint8]]]:
-            return frame, [RENDERINGS[kind](prediction) for kind in self.kinds]
+        def steadied(pair: tuple[Frame, Prediction]) -> tuple[Frame, Prediction]:
+            pair[1].steady(steadier)
+            return pair
 
-        path = job.source.path
+        def render(pair: tuple[Frame, Prediction]) -> tuple[Frame, list[NDArray[np.uint8]]]:
+            return pair[0], [RENDERINGS[kind](pair[1], self.style) for kind in self.kinds]
+
+        path, steadier = job.source.path, Steadier()
         with self._attempt(job):
             clip = read_clip(path)
-            frames = predict_each(
+            predicted = predict_each(
                 self.predictor,
                 read_frames(path, clip),
                 prepare,
-                render,
+                lambda frame, prediction: (frame, prediction),
                 count=clip.frame_count,
                 most_pixels=job.source.pixel_count,
                 outputs=self.outputs,
             )
+            # Steadying needs the frames in order, so it comes between two stages of threads.
+            threads = min(
+                self.predictor.threads, max(1, PIXELS_IN_FLIGHT // job.source.pixel_count)
+            )
+            frames = map_in_threads(render, map(steadied, predicted), 1, threads)
             with ExitStack() as stack:
                 writers = [stack.enter_context(VideoWriter(item, clip)) for item in job.outputs]
                 for frame, pictures in progress(frames, path.name, clip.frame_count):
@@ -111,6 +124,17 @@ class _Pipeline:
         return False
 
 
+def _with_formats(style: Style, formats: Sequence[str], out: Path) -> Style:
+    """One format may be named for pictures, and one for videos. A file's name counts as one."""
+    named = {*formats, format_of_file(out)}
+    for setting, choices in (("picture_format", PICTURE_SUFFIXES), ("video_format", VIDEO_FORMATS)):
+        if len(chosen := [name for name in choices if name in named]) > 1:
+            raise InputError(f"--format and --out ask for both {' and '.join(chosen)}; choose one")
+        changes: Record = {setting: chosen[0]} if chosen else {}
+        style = replace(style, **changes)
+    return style
+
+
 def predict_files(
     predictor: Predictor,
     inputs: Sequence[Path],
@@ -120,19 +144,23 @@ def predict_files(
     kinds: Sequence[str] = ("map",),
     split: str = "auto",
     overwrite: bool = False,
+    style: Style | None = None,
+    formats: Sequence[str] = (),
     report: Callable[[str], None] = print,
     processes: Processes = ALONE,
 ) -> None:
     """Write each input's `kinds` of result. Unreadable ones raise after the rest are done."""
-    pipeline = _Pipeline(predictor, list(dict.fromkeys(kinds)))
+    style = _with_formats(style or Style(), formats, out)
+    style.check_fits(kinds)
+    pipeline = _Pipeline(predictor, list(dict.fromkeys(kinds)), style)
     for output in pipeline.outputs:
         predictor.check_trained(output)
-    planner = Planner(predictor, out, pipeline.kinds, depth, split, overwrite)
+    planner = Planner(predictor, out, pipeline.kinds, depth, split, overwrite, style)
     jobs = planner.plan(inputs)
     for note in planner.notes() if processes.leads else ():
         report(note)
     processes.wait()  # All must have found their inputs before any result appears.
-    out.mkdir(parents=True, exist_ok=True)
+    (out.parent if planner.out_format else out).mkdir(parents=True, exist_ok=True)
     own = processes.share(jobs)
     done = pipeline.pictures([job for job in own if not job.source.is_video])
     done += sum(pipeline.video(job) for job in own if job.source.is_video)

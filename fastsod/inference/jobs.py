@@ -15,9 +15,9 @@ from fastsod.data.listing import DEPTH_SUFFIXES, VIDEO_SUFFIXES, has_suffix, lis
 from fastsod.data.pairing import find_partners
 from fastsod.inference.finding import Group, Walker
 from fastsod.inference.predictor import Predictor
-from fastsod.inference.results import SOFTWARE, Output, is_in_the_way, kept_files
+from fastsod.inference.results import SOFTWARE, Output, is_in_the_way, is_result, kept_files
+from fastsod.inference.styles import PICTURE_SUFFIXES, VIDEO_FORMATS, Style
 from fastsod.inference.video_reading import is_animation, read_clip
-from fastsod.inference.video_writing import video_suffix
 from fastsod.support.errors import InputError, name_some, noting, raise_problems
 from fastsod.support.progress import progress
 
@@ -46,9 +46,10 @@ def _read_source(path: Path) -> Source:
         clip = read_clip(path)
         return Source(path, math.prod(clip.size) or 1, True, clip.comment == SOFTWARE)
     with decoding.opened(path) as image:
-        is_result, is_video = image.info.get("Software") == SOFTWARE, is_animation(image)
         has_pages = image.format in ("TIFF", "HEIF") and getattr(image, "is_animated", False)
-        return Source(path, image.width * image.height, is_video, is_result, has_pages)
+        return Source(
+            path, image.width * image.height, is_animation(image), is_result(image), has_pages
+        )
 
 
 def _check_outputs(jobs: Sequence[Job], inputs: Sequence[Path]) -> None:
@@ -75,6 +76,12 @@ def _check_outputs(jobs: Sequence[Job], inputs: Sequence[Path]) -> None:
         raise kept_files(name_some(kept))
 
 
+def format_of_file(out: Path) -> str | None:
+    """The format that an --out asks for, if it names a file and not a folder."""
+    name = out.suffix[1:].lower().replace("jpg", "jpeg")
+    return name if name in (*PICTURE_SUFFIXES, *VIDEO_FORMATS) and not out.is_dir() else None
+
+
 @dataclass
 class Planner:
     predictor: Predictor
@@ -83,8 +90,10 @@ class Planner:
     depth: Path | None
     split: str
     overwrite: bool
+    style: Style
 
     def __post_init__(self) -> None:
+        self.out_format = format_of_file(self.out)
         results = [self.out, *(self.out / kind for kind in self.kinds if len(self.kinds) > 1)]
         avoided = {path.resolve() for path in (*results, self.depth) if path}
         self._walker = Walker(self.split, avoided)
@@ -130,10 +139,17 @@ class Planner:
         return photos
 
     def _outputs(self, source: Source, below: Path) -> list[Output]:
+        if source.is_video and self.style.margin is not None:
+            raise InputError(f"--crop is for pictures, and {source.path} is a video")
+        if self.out_format is not None:
+            if source.is_video != (self.out_format in VIDEO_FORMATS):
+                raise InputError(f"{self.out} is not the kind of file that {source.path} gives")
+            self.style.suffix(self.kinds[0], source.is_video)  # which checks it
+            return [Output(self.out, kind, source.path, self.overwrite) for kind in self.kinds]
         return [
             Output(
                 Path(self.out, kind if len(self.kinds) > 1 else "", below)
-                / (source.path.stem + (video_suffix(kind) if source.is_video else ".png")),
+                / (source.path.stem + self.style.suffix(kind, source.is_video)),
                 kind,
                 source.path,
                 self.overwrite,
@@ -200,6 +216,8 @@ class Planner:
                     jobs += [
                         Job(item, None, None, self._outputs(item, group.below)) for item in own
                     ]
+        if self.out_format is not None and sum(len(job.outputs) for job in jobs) > 1:
+            raise InputError(f"{self.out} names a file, so it takes one input and one --save")
         paged = [job.source.path for job in jobs if job.source.has_more_pages]
         self._walker.pass_over("beyond their first page", paged)
         labels = [

@@ -10,14 +10,17 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fastsod.data.shrinking import resize
-from fastsod.runtime.enlarging import apply_colour_rules, enlarge
+from fastsod.runtime.enlarging import enlarge
+from fastsod.runtime.matting import apply_colour_rules, remove_regions
 from fastsod.runtime.step import Floats
 
 WORKING_SIDE = 384
 CELL, WINDOW = 4, 5  # One rule a cell of pixels, from a window of cells: wider than the map's blur.
 COLOUR_NOISE = 1e-3  # Where colours differ by less, the network's map stands.
 SURE, UNSURE = 0.01, 0.1  # distances from 0 or 1, between which the rule takes over
-STEEPNESS = 2.5
+STEEPNESS = 1.5  # More makes mixed pixels opaque, and they then keep the background's colour.
+SPECK_SHARE, PINHOLE_SHARE = 0.005, 0.0002  # of the object's area, below which those are removed
+HALF = 128  # of opacity: a part must reach it somewhere, and so must a hole
 
 
 def _blurred(maps: Floats) -> Floats:
@@ -83,3 +86,10 @@ def refine_edges(photo: NDArray[np.uint8], saliency: Floats, threads: int = 1) -
     rules[:3] *= STEEPNESS
     rules[3] = (rules[3] - 0.5) * (255 * STEEPNESS) + 127.5
     return apply_colour_rules(rules, photo, threads)
+
+
+def remove_specks(alpha: NDArray[np.uint8]) -> None:
+    """In place: faint or tiny parts become clear, and faint or tiny holes opaque."""
+    mass = float(alpha.sum(axis=1, dtype=np.uint32).sum(dtype=np.uint64))
+    remove_regions(alpha, 0, HALF, SPECK_SHARE * mass)
+    remove_regions(alpha, 255, HALF, PINHOLE_SHARE * mass)

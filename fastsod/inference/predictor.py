@@ -1,9 +1,10 @@
 """From one picture to its saliency map."""
 
+import io
 import os
 from collections.abc import Collection, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, BinaryIO
 
 import numpy as np
 from numpy.typing import NDArray
@@ -22,6 +23,15 @@ from fastsod.data.shrinking import resize
 from fastsod.inference.engine import ENLARGED, RESIDENT, Engine, Prepared
 from fastsod.inference.renderings import Prediction
 from fastsod.inference.runner import Runner, Weights
+from fastsod.inference.styles import (
+    BLUR,
+    DEFAULT_MARGIN,
+    Background,
+    Style,
+    backdrop_of,
+    checked_colour,
+    parse_colour,
+)
 from fastsod.support.errors import FastsodError, InputError
 from fastsod.support.host import default_threads, usable_cores
 
@@ -31,7 +41,7 @@ if TYPE_CHECKING:
     from fastsod.models import Network
     from fastsod.models.own import Source
 
-Picture = str | os.PathLike[str] | Image.Image | Values
+Picture = str | os.PathLike[str] | bytes | bytearray | memoryview | BinaryIO | Image.Image | Values
 LARGEST_UPLOAD = 2**20  # pixels. The CPU shrinks larger photos sooner than a GPU would get them.
 _busy: list[None] = []  # an item for each call that is running in this process
 os.register_at_fork(after_in_child=_busy.clear)
@@ -40,11 +50,17 @@ os.register_at_fork(after_in_child=_busy.clear)
 def _as_source(picture: Picture, name: str) -> Path | Image.Image | Values:
     if isinstance(picture, str | os.PathLike):
         return Path(picture)
-    if not isinstance(picture, Image.Image | np.ndarray):
+    if isinstance(picture, Image.Image | np.ndarray):
+        return picture
+    content = picture.read() if hasattr(picture, "read") else picture
+    if not isinstance(content, bytes | bytearray | memoryview):
         raise InputError(
-            f"{name} must be a path, a PIL image or an array, not {type(picture).__name__}"
+            f"{name} must be a path, a file's bytes, a binary file, a PIL image or an array, "
+            f"not {type(picture).__name__}"
         )
-    return picture
+    with decoding.opened(io.BytesIO(content), f"the {name}") as image:
+        image.load()
+    return image
 
 
 def _orientation(source: Path | Image.Image | Values | Photo) -> int:
@@ -67,6 +83,22 @@ def _read_photo(source: Path | Image.Image | Values | Photo) -> Photo:
     if source.shape[0] * source.shape[1] > decoding.MAX_PIXELS:
         raise decoding.too_large("the image")
     return Photo.of(source if source.ndim == 3 else np.dstack([source] * 3))
+
+
+def read_background(background: Picture | tuple[int, int, int] | None) -> Background | None:
+    """Text is "blur" or a colour before it is a file's name, so write ./white for such a file."""
+    if isinstance(background, tuple | list):
+        return checked_colour(tuple(background))
+    if isinstance(background, str):
+        if found := BLUR if background == BLUR else parse_colour(background):
+            return found
+        if not Path(background).exists():
+            raise InputError(f"the background {background!r} is not a colour, a file or {BLUR}")
+    return (
+        None
+        if background is None
+        else backdrop_of(_read_photo(_as_source(background, "background")))
+    )
 
 
 class Predictor:
@@ -127,16 +159,36 @@ class Predictor:
         return self.runner.engine(self.threads)
 
     def __call__(self, image: Picture, depth: Picture | None = None) -> NDArray[np.float32]:
-        """The (H, W) saliency in [0, 1] of a path, a PIL image or a uint8 RGB array."""
+        """The (H, W) saliency in [0, 1] of a path, bytes, a file, a PIL image or an RGB array."""
         return self.predict([self.prepare(image, depth)], ("saliency", ENLARGED))[0].saliency()
 
-    def cut_out(self, image: Picture, depth: Picture | None = None) -> NDArray[np.uint8]:
-        """(H, W, 4) RGBA in sRGB: the salient object, with its edges refined against the photo."""
+    def mask(
+        self, image: Picture, depth: Picture | None = None, *, threshold: float | None = None
+    ) -> NDArray[np.uint8]:
+        """(H, W): 255 where the saliency is above `threshold`, by default one half, and else 0."""
+        style = Style(threshold=threshold)
+        return self.predict([self.prepare(image, depth)])[0].mask(style.threshold)
+
+    def cut_out(
+        self,
+        image: Picture,
+        depth: Picture | None = None,
+        *,
+        background: Picture | tuple[int, int, int] | None = None,
+        crop: bool = False,
+        margin: float = DEFAULT_MARGIN,
+    ) -> NDArray[np.uint8]:
+        """The salient object in sRGB, with refined edges: (H, W, 4) RGBA, or RGB on a background.
+
+        Args:
+            background: a colour, by name, as "#rrggbb" or as three levels; a picture; or "blur".
+            crop: whether to trim the result to the subject.
+            margin: left around it then, as a share of its longer side.
+        """
+        style = Style(read_background(background), margin if crop else None)
         (prediction,) = self.predict([self.prepare(image, depth, keeps_photo=True)])
-        cut = prediction.cut_out()
-        if prediction.icc_profile is None:
-            return cut
-        return np.dstack([to_srgb(cut[..., :3], prediction.icc_profile), cut[..., 3]])
+        prediction.convert_to_srgb()
+        return prediction.styled_cut_out(style)
 
     def estimate_depth(self, image: Picture) -> NDArray[np.float32]:
         """DMSF-Net's (H, W) relative depth, stretched to [0, 1] with near high."""

@@ -7,10 +7,13 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
+from fastsod.data.colour import to_srgb
 from fastsod.inference.engine import ENLARGED, RESIDENT, Prepared
-from fastsod.inference.matting import refine_edges
+from fastsod.inference.matting import refine_edges, remove_specks
+from fastsod.inference.styles import BLUR, Style, finish_cut_out
 from fastsod.inference.transparency import is_cut_out
 from fastsod.runtime.enlarging import enlarge
+from fastsod.runtime.matting import estimate_foreground
 from fastsod.runtime.step import Floats
 from fastsod.support.aliases import Array
 from fastsod.support.pixels import MASK_THRESHOLD, quantise
@@ -23,6 +26,7 @@ class Prediction:
 
     def __init__(self, maps: dict[str, Array], source: Prepared, threads: int) -> None:
         self._maps, self._threads = maps, threads
+        self._image = source.image
         self._size, self._alpha, self._photo = source.size, source.alpha, source.photo
 
     @property
@@ -45,6 +49,11 @@ class Prediction:
         """As the network gave it, for the photo squeezed into a square."""
         small: Floats = self._maps["saliency"]
         return small
+
+    def steady(self, steadier: Callable[[Floats, NDArray[np.uint8]], Floats]) -> None:
+        """Replace the small map by what `steadier` makes of it and its picture."""
+        if "saliency" in self._maps:
+            self._maps["saliency"] = steadier(self._maps["saliency"], self._image)
 
     def saliency(self) -> NDArray[np.float32]:
         if self._object_alpha is not None:
@@ -74,16 +83,35 @@ class Prediction:
         levels: NDArray[np.uint8] = quantise(self.saliency())
         return levels
 
+    def mask(self, threshold: float | None) -> NDArray[np.uint8]:
+        highest_dark = MASK_THRESHOLD if threshold is None else round(255 * threshold)
+        return (self.levels > highest_dark) * np.uint8(255)
+
+    def convert_to_srgb(self) -> None:
+        """Have `cut_out` and `overlay` in sRGB, which a colour or a backdrop is taken to be in."""
+        if self._photo is not None and self.icc_profile is not None:
+            pixels = to_srgb(self._photo.pixels, self.icc_profile)
+            self._photo = self._photo._replace(pixels=pixels, profile=None)
+
     def cut_out(self) -> NDArray[np.uint8]:
+        """Black where it is clear, so that the background is gone, and not merely hidden."""
         assert self._photo is not None
-        if (alpha := self._object_alpha) is None:
-            alpha = refine_edges(self._photo.flattened(), self._maps["saliency"], self._threads)
+        if (alpha := self._object_alpha) is not None:
+            return np.dstack([self._photo.pixels * (alpha > 0)[..., None], alpha])
+        alpha = refine_edges(self._photo.flattened(), self._maps["saliency"], self._threads)
+        remove_specks(alpha)
         if self._alpha is not None:
-            alpha = np.minimum(alpha, self._alpha)
-        cut, clear = Image.fromarray(self._photo.pixels), Image.fromarray(alpha == 0)
-        cut.paste(0, mask=clear)  # so that the background is gone, and not merely hidden
-        cut.putalpha(Image.fromarray(alpha))
-        return np.asarray(cut)
+            alpha[self._alpha == 0] = 0
+        cut = estimate_foreground(self._photo.pixels, alpha, self._threads)
+        if self._alpha is not None:
+            np.minimum(alpha, self._alpha, out=cut[..., 3])
+        return cut
+
+    def styled_cut_out(self, style: Style) -> NDArray[np.uint8]:
+        if style.background not in (None, BLUR):
+            self.convert_to_srgb()
+        assert self._photo is not None
+        return finish_cut_out(self.cut_out(), self._photo.flattened(), style)
 
     def overlay(self) -> NDArray[np.uint8]:
         assert self._photo is not None
@@ -95,11 +123,11 @@ class Prediction:
         return np.asarray(tinted)
 
 
-RENDERINGS: dict[str, Callable[[Prediction], NDArray[np.uint8]]] = {
-    "map": lambda prediction: prediction.levels,
-    "mask": lambda prediction: (prediction.levels > MASK_THRESHOLD) * np.uint8(255),
-    "cutout": Prediction.cut_out,
-    "overlay": Prediction.overlay,
-    "depth": lambda prediction: quantise(prediction.depth()),
+RENDERINGS: dict[str, Callable[[Prediction, Style], NDArray[np.uint8]]] = {
+    "map": lambda prediction, _: prediction.levels,
+    "mask": lambda prediction, style: prediction.mask(style.threshold),
+    "cutout": Prediction.styled_cut_out,
+    "overlay": lambda prediction, _: prediction.overlay(),
+    "depth": lambda prediction, _: quantise(prediction.depth()),
 }
 NEED_THE_PHOTO = {"cutout", "overlay"}

@@ -57,7 +57,7 @@ def is_animation(image: Image.Image) -> bool:
 
 
 @contextmanager
-def _opened(path: Path) -> Iterator[tuple["InputContainer", "VideoStream"]]:
+def opened(path: Path) -> Iterator[tuple["InputContainer", "VideoStream"]]:
     import av
 
     # As a file, so that FFmpeg reads no protocol or pattern into its name.
@@ -73,6 +73,11 @@ def _opened(path: Path) -> Iterator[tuple["InputContainer", "VideoStream"]]:
         yield container, stream
 
 
+def clock_start(container: "InputContainer", stream: "VideoStream") -> int:
+    """In the stream's time base. A camcorder's clock does not start with the file."""
+    return (stream.start_time or 0) if container.format.name in ("mpegts", "mpeg") else 0
+
+
 def _fraction(ratio: "AVRational | Fraction | None") -> Fraction:
     return Fraction(ratio.numerator, ratio.denominator) if ratio else Fraction(0)
 
@@ -82,7 +87,7 @@ def read_clip(path: Path) -> Clip:
         with decoding.opened(path) as image:
             size, count = (image.height, image.width), getattr(image, "n_frames", 0)
         return Clip(size, count, Fraction(1000, USUAL_DELAY), Fraction(1, 1000))
-    with _opened(path) as (container, stream):
+    with opened(path) as (container, stream):
         codec, width = stream.codec_context, stream.codec_context.width
         if (aspect := stream.sample_aspect_ratio or 1) != 1:
             width = 2 * max(1, round(width * aspect / 2))  # 4:2:0 needs even sides.
@@ -96,7 +101,7 @@ def read_clip(path: Path) -> Clip:
             rate,
             _fraction(stream.time_base) or 1 / rate,
             codec.colorspace if is_yuv else BT_601,
-            container.metadata.get("comment", ""),
+            container.metadata.get("comment") or container.metadata.get("COMMENT", ""),
         )
 
 
@@ -161,7 +166,7 @@ def _shown(frame: "VideoFrame", clip: Clip) -> Photo:
 def _video_frames(path: Path, clip: Clip) -> Iterator[Frame]:
     import av
 
-    with _opened(path) as (container, stream):
+    with opened(path) as (container, stream):
         codec = stream.codec_context
         tags = {name.lower(): value for name, value in stream.metadata.items()}
         if tags.get("alpha_mode") == "1" and codec.name in ("vp8", "vp9"):
@@ -170,8 +175,7 @@ def _video_frames(path: Path, clip: Clip) -> Iterator[Frame]:
             codec = av.CodecContext.create(name, "r")  # type: ignore[assignment]
         codec.thread_count = usable_cores()
         time, step = None, max(1, round(1 / (clip.rate * clip.time_base)))
-        # A camcorder's or a broadcast's clock does not start with the file.
-        start = (stream.start_time or 0) if container.format.name in ("mpegts", "mpeg") else 0
+        start = clock_start(container, stream)
         for packet in itertools.chain(_packets(path, container, stream, clip), [None]):
             for frame in codec.decode(packet):
                 if frame.pts is not None and (time is None or frame.pts - start > time):

@@ -122,6 +122,9 @@ class Network(nn.Module):
         """Those of the branch that estimates depth, which a recipe may give a rate of its own."""
         return []
 
+    def prepare_for_blank_depth(self) -> None:
+        """Called on a new network that will be trained with depth dropout."""
+
     def encoders(self) -> Iterator[Encoder]:
         return (child for child in self.children() if isinstance(child, Encoder))
 

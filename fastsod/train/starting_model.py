@@ -108,6 +108,8 @@ def starting_model(
     else:
         weights = weights_source(config.backbone, bool(config.pretrained), config.backbone_weights)
         model = start_model(architecture, weights)
+        if config.depth_dropout:
+            model.prepare_for_blank_depth()
         origin = "its backbone's published weights" if weights is True else weights or "scratch"
     if config.init is None and not isinstance(source, Network):
         outputs = Outputs._fields if architecture.estimates_depth else ["saliency"]

@@ -14,7 +14,7 @@ import fastsod
 from benchmarks.twins import calibrate
 from fastsod.data import shrinking
 from fastsod.data.provenance import Provenance
-from fastsod.export import onnx_file as export
+from fastsod.inference.device_resizing import resizing_matrix
 from fastsod.models import load_model, save_model
 
 
@@ -69,7 +69,7 @@ def test_int8_is_smaller_and_reports_its_cost(command, scenes, rgb_run, tmp_path
 @pytest.mark.parametrize("count", [7, 64, 96, 97, 1000])
 def test_the_graph_resizes_as_pillow_does(resampling, count):
     values = torch.rand(count, count)
-    matrix = export._resizing_matrix(count, 64, resampling)
+    matrix = resizing_matrix(count, 64, resampling)
     np.testing.assert_allclose(
         matrix @ values @ matrix.T, shrinking.resize(values.numpy(), 64, resampling), atol=1e-5
     )

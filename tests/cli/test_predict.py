@@ -122,7 +122,8 @@ def test_every_kind_of_result(command, rgb_run, rgbd_run, photos, tmp_path):
     )
     photo, predictor = np.asarray(Image.open(photos / "tall.png")), fastsod.Predictor(rgb_run)
     np.testing.assert_array_equal(mask, 255 * (levels > 128))
-    np.testing.assert_array_equal(cut[..., :3], photo * (cut[..., 3:] > 0))
+    is_sure = np.isin(cut[..., 3], (0, 255))
+    np.testing.assert_array_equal(cut[is_sure, :3], (photo * (cut[..., 3:] > 0))[is_sure])
     np.testing.assert_allclose(cut[..., 3], predictor.cut_out(photo)[..., 3], atol=3)
     share = levels[..., None] / 510
     np.testing.assert_allclose(overlay, (1 - share) * photo + share * TINT, atol=1.5)

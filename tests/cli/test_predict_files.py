@@ -107,7 +107,7 @@ def test_whatever_a_decoder_raises_the_others_are_finished(
 def test_running_out_of_memory_on_a_result_spares_the_others(
     predict, photos, tmp_path, monkeypatch
 ):
-    def render(prediction):
+    def render(prediction, style):
         return prediction.levels if len(prediction.levels) == 90 else np.empty(2**60, np.uint8)
 
     monkeypatch.setitem(renderings.RENDERINGS, "map", render)
@@ -160,7 +160,7 @@ def test_a_wide_gamut_photo_keeps_its_colours(command, scene, tmp_path):
     ]
     assert profiles == [p3, p3, None]
     saved, returned = pixels(tmp_path / "cutout/photo.png"), fastsod.Predictor().cut_out(photo)
-    kept = (saved[..., 3] > 0) & (returned[..., 3] > 0)
+    kept = (saved[..., 3] == 255) & (returned[..., 3] == 255)
     assert kept.any()
     np.testing.assert_array_equal(saved[kept, :3], np.asarray(wide)[kept])
     in_srgb = np.asarray(converted(wide, p3, srgb_profile()))
@@ -201,7 +201,7 @@ def test_only_an_unedited_result_of_the_same_kind_and_input_is_replaced(
 
 
 def test_a_file_that_appears_during_the_run_is_kept(predict, photos, tmp_path, monkeypatch):
-    def render(prediction):
+    def render(prediction, style):
         (tmp_path / "tall.png").write_text("mine")
         return prediction.levels
 

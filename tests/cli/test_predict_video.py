@@ -187,7 +187,7 @@ def test_results_keep_a_videos_colours(command, frames, tmp_path, tags):
     assert (cut.color_primaries, cut.color_trc) == tags[1:]
     expected, alpha = source.to_ndarray(format="rgb24"), cut.to_ndarray()[..., 3]
     assert 0.1 < (alpha > 0).mean() < 0.9
-    np.testing.assert_array_equal(cut.to_ndarray()[alpha > 0, :3], expected[alpha > 0])
+    np.testing.assert_array_equal(cut.to_ndarray()[alpha == 255, :3], expected[alpha == 255])
     errors = overlay.to_ndarray(format="rgb24").astype(int) - expected
     assert np.median(np.abs(errors[alpha == 0]), axis=0).max() <= 4
 

@@ -135,6 +135,10 @@ void pictures() {
   print("levels", levels);
   apply_colour_rules(rules, {13, 11}, photo, levels, {67, 45}, kThreads);
   print("levels", levels);
+  Array<uint8_t> alpha(67 * 45), rgba(67 * 45 * 4);
+  remove_regions(alpha, {67, 45}, 0, 128, 300);
+  estimate_foreground(photo, alpha, rgba, {67, 45}, 2, kThreads);
+  print("levels", rgba);
 }
 
 void attention(float scale) {

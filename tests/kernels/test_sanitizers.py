@@ -21,6 +21,8 @@ pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="it preloads GCC
 SANITIZE = ["-fsanitize=address,undefined", "-fno-sanitize-recover=all", "-Og", "-g1"]
 VECTORS = ["-mavx2", "-mfma"] if "avx2" in instruction_sets() else []
 BUILDS = {"narrow": VECTORS, "wide": [*VECTORS, "-DFASTSOD_EMULATE_AVX512BF16", "-Wno-psabi"]}
+if not os.environ.get("FASTSOD_TEST_EVERY_BUILD"):  # Each takes several minutes.
+    del BUILDS["narrow"]
 
 
 def run_op_tests(library):

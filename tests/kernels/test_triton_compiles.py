@@ -17,7 +17,7 @@ pytest.importorskip("triton")
 # What one block may use. Code for sm_80 is held to sm_86's limit, and sm_90 allows 227 KB.
 SHARED_BYTES = {80: 101_376, 89: 101_376, 90: 232_448, 100: 232_448, 120: 101_376}
 CASES = [(80, "bf16"), (89, "tf32x3"), (90, "bf16"), (120, "tf32")]
-if os.environ.get("FASTSOD_TEST_EVERY_GPU"):  # It takes several minutes.
+if os.environ.get("FASTSOD_TEST_EVERY_BUILD"):  # It takes several minutes.
     CASES = list(itertools.product(SHARED_BYTES, ["tf32x3", "tf32", "bf16", "fp16"]))
 SOURCE = "".join(path.read_text() for path in Path(__file__).parents[2].glob("kernels/*.py"))
 

@@ -71,7 +71,7 @@ def test_the_torch_engine_folds_and_packs(pair, device):
         inputs = [item.roll(turn, 3) for item in inputs]
         with torch.no_grad(), full_precision():
             expected = literal.eval()(*inputs)[0][0].sigmoid()
-            actual = engine.run(*(item.to(device) for item in inputs))[0].cpu()
+            actual = engine.run(*(item.to(device) for item in inputs))["saliency"].cpu()
         assert (actual - expected).abs().max() < expected.std() / 200
 
 
@@ -111,4 +111,4 @@ def test_the_light_network_traces_whole_and_matches_its_reference():
     with fastsod.use_backend("reference"):
         expected = model.eval()(image).saliency[0].sigmoid()
     engine = TorchEngine(model, Placement.choose("cpu", "fp32"))
-    torch.testing.assert_close(engine.run(image)[0], expected, atol=1e-3, rtol=0)
+    torch.testing.assert_close(engine.run(image)["saliency"], expected, atol=1e-3, rtol=0)

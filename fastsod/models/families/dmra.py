@@ -209,10 +209,12 @@ class DMRA(Network):
                 if config.per_image_statistics:
                     self.set_submodule(name, PerImageNorm(layer.num_features))
         self.finish(partial(nn.init.normal_, std=0.01))
+
+    def prepare_for_blank_depth(self) -> None:
+        # Without a bias, blank depth would give every BatchNorm a variance of zero, and each would
+        # multiply the gradient by 300.
         norms = [item for item in self.depth_encoder.modules() if isinstance(item, nn.BatchNorm2d)]
-        if norms and not pretrained_backbone:
-            # Without a bias, blank depth would give every BatchNorm a variance of zero, and each
-            # would multiply the gradient by 300.
+        if norms and not norms[0].bias.any():
             nn.init.constant_(norms[0].bias, 0.1)
 
     def forward(self, image: Tensor, depth: Tensor) -> Outputs:
