@@ -22,12 +22,14 @@ from torch._inductor import config as inductor
 import fastsod
 from benchmarks import test_attention, test_metrics, test_ranking, test_wgi
 from benchmarks.cases import BF16, OURS, sample_of
+from benchmarks.literal import ranking_batched
 from benchmarks.twins import calibrate, random_inputs
 from fastsod.data.batches import Batch
 from fastsod.graph.cuda_graph import WARM_UP_CALLS
 from fastsod.inference.networks import final_maps
 from fastsod.ops.placement import Placement
 from fastsod.support.processes import Processes
+from fastsod.train import objective as losses_module
 from fastsod.train.config import TrainConfig
 from fastsod.train.objective import LOSS_NAMES, Objective
 from fastsod.train.optimiser import create_optimiser, schedule
@@ -98,6 +100,8 @@ def _as_stock():
 def _stock_step(model, config, batch, names):
     """The plain model and the same losses as one compiled graph, then torch's fused optimiser."""
     _as_stock()
+    # Inductor cannot compile the reference's 64-bit generator for a GPU.
+    losses_module.depth_ranking_loss = lambda pred, target, **_: ranking_batched(pred, target)
     optimiser = create_optimiser(model, config)
     schedule(optimiser, config, 0.5)
     objective = Objective(model, config, PLACEMENT.device, None)
@@ -190,10 +194,11 @@ JOBS = {
         for kind in ("forward", "backward")
     },
 }
-for _name in BATCH_SIZES:
-    for _kind, _way in (("step", step_way), ("inference", inference_way)):
-        _ours = (partial(_way, _name, way) for way in (OURS, COMPILED))
-        JOBS[f"{_name}-{_kind}"] = partial(_in_turn, *_ours)
+for _kind, _way in (("step", step_way), ("inference", inference_way)):
+    # The default ways take seconds to prepare, so they do not wait for any compiler.
+    JOBS[f"{_kind}-default"] = partial(_in_turn, *(partial(_way, n, OURS) for n in BATCH_SIZES))
+    for _name in BATCH_SIZES:
+        JOBS[f"{_name}-{_kind}-compiled"] = partial(_way, _name, COMPILED)
         JOBS[f"{_name}-{_kind}-stock"] = partial(_way, _name, STOCK)
 
 

@@ -21,7 +21,7 @@ from .runtime import add_product, ceil_div, dense, launch, launch_options, load_
 
 # By precision: a tile's side, its depth, warps and pipeline stages. All fit the 99 KB of shared
 # memory of consumer cards.
-TILES = {"half": (128, 32, 8, 4), "tf32": (64, 32, 4, 2), "tf32x3": (64, 32, 8, 2)}
+TILES = {"half": (128, 64, 8, 3), "tf32": (64, 32, 4, 2), "tf32x3": (64, 32, 8, 2)}
 WIDTH_STEP = 16  # Narrower steps would leave rows unaligned, and loads a value at a time.
 MEAN_TILE = 32
 SCRATCH_BYTES = 128 * 2**20

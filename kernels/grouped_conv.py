@@ -26,7 +26,7 @@ from .runtime import (
 TILES = {"half": (128, 2, 32, 4, 3), "tf32": (64, 2, 32, 4, 2), "tf32x3": (64, 1, 32, 4, 2)}
 # The same for the weights' gradient: pixels in a step, most channels, warps, stages, programs.
 GRADIENT_TILES = {
-    "half": (64, 32, 8, 3, 264),
+    "half": (128, 16, 4, 3, 264),
     "tf32": (32, 16, 4, 2, 528),
     "tf32x3": (32, 16, 4, 2, 528),
 }

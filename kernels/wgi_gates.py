@@ -46,15 +46,13 @@ def _gates_kernel(
 ) -> None:
     first, members = tl.program_id(1) * GROUP, tl.arange(0, BLOCK)
     has_member = members < GROUP
-    means = _image_total(sums, parts, first + members, CHANNELS, BLOCK, STEP) * per_pixel
-    means = tl.where(has_member, means, 0.0)
 
     logits = tl.load(gate_bias + first + members, mask=has_member, other=0.0).to(tl.float32)
     for start in range(0, GROUP, ROWS):
         own = start + tl.arange(0, ROWS)
         weights = load_tile(gate_weight, first + members, has_member, own, GROUP).to(tl.float32)
-        own_means = tl.gather(means, own, axis=0)
-        logits += tl.sum(weights * own_means[None, :], axis=1)
+        means = _image_total(sums, parts, first + own, CHANNELS, ROWS, STEP) * per_pixel
+        logits += tl.sum(weights * tl.where(own < GROUP, means, 0.0)[None, :], axis=1)
 
     logits = tl.where(has_member, logits, float("-inf"))
     odds = tl.exp(logits - tl.max(logits, axis=0))
@@ -82,7 +80,6 @@ def _gradients_kernel(
 ) -> None:
     first, members = tl.program_id(1) * GROUP, tl.arange(0, BLOCK)
     has_member, place = members < GROUP, tl.program_id(0).to(tl.int64) * CHANNELS + first
-    means = _image_total(sums, parts, first + members, CHANNELS, BLOCK, STEP) * per_pixel
     gate = tl.load(gates + place + members, mask=has_member, other=0.0)
     grad_gate = _image_total(grad_gates, grad_parts, first + members, CHANNELS, BLOCK, STEP)
     weighted = tl.where(has_member, gate * grad_gate, 0.0)
@@ -92,11 +89,12 @@ def _gradients_kernel(
     for start in range(0, GROUP, ROWS):
         own = start + tl.arange(0, ROWS)
         weights = load_tile(gate_weight, first + members, has_member, own, GROUP).to(tl.float32)
+        means = _image_total(sums, parts, first + own, CHANNELS, ROWS, STEP) * per_pixel
         grad_means = tl.sum(weights * grad_logits[:, None], axis=0)
         tl.store(shifts + place + own, grad_means * per_pixel, mask=own < GROUP)
         tl.store(
             grad_weight + (place + members)[:, None] * GROUP + own[None, :],
-            grad_logits[:, None] * tl.gather(means, own, axis=0)[None, :],
+            grad_logits[:, None] * means[None, :],
             mask=has_member[:, None] & (own < GROUP)[None, :],
         )
 

@@ -21,15 +21,15 @@ from .runtime import (
 )
 
 # By precision: pixels in a tile, most channels across it, most channels in a step, warps, stages.
-TILES = {"half": (64, 128, 64, 4, 3), "tf32": (64, 64, 32, 4, 2), "tf32x3": (64, 64, 16, 4, 2)}
+TILES = {"half": (128, 128, 32, 4, 3), "tf32": (64, 64, 32, 4, 2), "tf32x3": (64, 64, 16, 4, 2)}
 INPUT_GRADIENT_TILES = {
-    "half": (64, 64, 32, 4, 3),
+    "half": (128, 64, 32, 4, 3),
     "tf32": (64, 32, 32, 4, 2),
     "tf32x3": (64, 32, 16, 4, 2),
 }
 # Pixels in a step, most channels along a side, warps, stages, programs.
 WEIGHT_GRADIENT_TILES = {
-    "half": (64, 128, 8, 3, 264),
+    "half": (64, 128, 4, 3, 264),
     "tf32": (32, 64, 4, 2, 528),
     "tf32x3": (16, 64, 4, 2, 528),
 }

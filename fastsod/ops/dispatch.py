@@ -96,6 +96,11 @@ def _gpu_refusal(
     return cause
 
 
+def is_fault(refusal: str | None) -> bool:
+    """Whether a kernel failed its trial, as against being passed over by choice."""
+    return refusal is not None and refusal in _faults.values()
+
+
 def _refusal(op: str, tensor: Tensor) -> str | None:
     if current_backend() == REFERENCE:
         return "the backend is set to reference"

@@ -55,7 +55,8 @@ def _run(op: str, variant: Variant, device: torch.device, dtype: torch.dtype) ->
         results = trial.kernel(*(item.to(device) for item in inputs))
         pairs = zip(results, _expected(trial, inputs), strict=True)
     for index, (actual, expected) in enumerate(pairs):
-        error = float((actual.cpu() - expected).abs().max() / expected.abs().max())
+        scale = float(expected.abs().max()) or 1.0  # A lone gate has no gradient at all.
+        error = float((actual.cpu() - expected).abs().max()) / scale
         if not error <= TOLERANCES[variant.precision]:
             return f"result {index} of a trial differs from the reference by {error:.2%}"
     return None

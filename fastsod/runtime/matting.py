@@ -35,7 +35,8 @@ def _cell_means(moments: Floats, cell: int) -> Floats:
     for axis in (1, 2):
         starts = np.arange(0, moments.shape[axis], cell)
         lengths = np.diff(starts, append=moments.shape[axis]).astype(np.float32)
-        moments = np.add.reduceat(moments, starts, axis) / np.expand_dims(lengths, 2 - axis)
+        moments = np.add.reduceat(moments, starts, axis)
+        moments /= np.expand_dims(lengths, 2 - axis)
     return moments
 
 

@@ -63,11 +63,10 @@ def _try_networks(
                 Placement(device, precision).autocast(),
             ):
                 optimize(model)(*(item.to(device) for item in model.example_inputs(2)))
-            yield (
-                name,
-                precision,
-                sorted({f"{op}: {why}" for op, why in refusals if why and op in ops}),
-            )
+            faults = {
+                f"{op}: {why}" for op, why in refusals if op in ops and dispatch.is_fault(why)
+            }
+            yield name, precision, sorted(faults)
 
 
 def _describe_machine(device: torch.device, say: Callable[[str], None]) -> None:

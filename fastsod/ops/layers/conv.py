@@ -11,7 +11,7 @@ from torch.nn import functional as F
 from fastsod.native.conv_schemes import SIDES
 from fastsod.ops.checks import autocast
 from fastsod.ops.dispatch import REFERENCE, choose_backend
-from fastsod.ops.layers import conv_cpu, depthwise
+from fastsod.ops.layers import conv_cpu, conv_gpu, depthwise
 from fastsod.ops.layers.activation import IDENTITY, Slope, activate, has_one_slope
 from fastsod.ops.layers.batch_norm import Recipe
 from fastsod.ops.layers.maps import Pair, dense_map, is_like, not_a_map, same_on_both_axes
@@ -49,7 +49,7 @@ def _unsupported(
     first, groups = parts[0], settings[-1]
     if problem := not_a_map(first):
         return problem
-    is_cast = torch.is_autocast_enabled("cpu") or (
+    is_cast = torch.is_autocast_enabled("cuda" if first.is_cuda else "cpu") or (
         weight.dtype == first.dtype and (bias is None or bias.dtype == first.dtype)
     )
     fits = (
@@ -97,16 +97,31 @@ def conv2d(
     parts = autocast(features) if isinstance(features, Tensor) else autocast(*features)
     settings = (stride, padding, dilation, groups)
     op = "depthwise" if groups > 1 else "conv"
-    backend = choose_backend(op, parts[0], _unsupported(parts, weight, bias, *settings))
+    unsupported = _unsupported(parts, weight, bias, *settings)
+    backend = choose_backend(op, parts[0], unsupported)
+    step, reach = (item if isinstance(item, int) else item[0] for item in (stride, dilation))
     if backend == REFERENCE:
         if cache is not None:  # Autocast would cast them at every call.
             if parts[0].dtype not in cache:
                 cache[parts[0].dtype] = autocast(weight, bias)
             weight, bias = cache[parts[0].dtype]  # type: ignore[misc]
-        out = F.conv2d(_joined(parts), weight, bias, stride, padding, dilation, groups)
+        joined = _joined(parts)
+        is_plain = joined.is_cuda and unsupported is None and step == groups == 1
+        # One image gets a good kernel at any dilation.
+        if is_plain and reach >= conv_gpu.WIDE_DILATION and len(joined) > 1:
+            out = conv_gpu.by_phases(joined, weight, bias, reach)
+        elif (
+            is_plain
+            and cache is not None
+            and activation == "relu"
+            and residual is None
+            and conv_gpu.can_fuse_relu(joined, weight, bias)
+        ):
+            return conv_gpu.with_relu(joined, weight, bias, reach)
+        else:
+            out = F.conv2d(joined, weight, bias, stride, padding, dilation, groups)
         return activate(out, activation, slope, residual)
 
-    step, reach = (item if isinstance(item, int) else item[0] for item in (stride, dilation))
     has_grad = needs_grad(*parts, weight, bias, residual, slope)
     shape = (
         parts[0].shape[0],
