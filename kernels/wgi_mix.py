@@ -21,7 +21,7 @@ from .runtime import (
 )
 
 # By precision: pixels in a tile, most channels across it, most channels in a step, warps, stages.
-TILES = {"half": (128, 128, 32, 4, 3), "tf32": (64, 64, 32, 4, 2), "tf32x3": (64, 64, 16, 4, 2)}
+TILES = {"half": (128, 128, 64, 8, 3), "tf32": (64, 64, 32, 4, 2), "tf32x3": (64, 64, 16, 4, 2)}
 INPUT_GRADIENT_TILES = {
     "half": (128, 64, 32, 4, 3),
     "tf32": (64, 32, 32, 4, 2),

@@ -1,8 +1,10 @@
+import json
 import re
 from pathlib import Path
 
 import pytest
 
+from benchmarks.gpu_table import markdown_table
 from benchmarks.table import markdown_tables
 from fastsod.data.demo import write_scenes
 from fastsod.models import create_model, save_model
@@ -27,3 +29,8 @@ def test_examples_run(code, tmp_path, monkeypatch):
 def test_the_speed_table_is_the_committed_results():
     table = markdown_tables([ROOT / "benchmarks/results/cpu.json"])
     assert table in (ROOT / "docs/benchmarks.md").read_text()
+
+
+def test_the_gpu_table_is_the_committed_results():
+    table = markdown_table(json.loads((ROOT / "benchmarks/results/gpu.json").read_text()))
+    assert table in (ROOT / "docs/performance.md").read_text()
