@@ -116,9 +116,12 @@ class Selection:
 
     def _predictor(self, weights: Path) -> "Predictor":
         from fastsod.inference import Predictor
-        from fastsod.models.weights import source_among
 
-        source = source_among(self.model, weights) if self.model else None
+        source = None
+        if self.model:  # This imports torch, which the bundled model does without.
+            from fastsod.models.weights import source_among
+
+            source = source_among(self.model, weights)
         return Predictor(weights, self.device, self.precision, model=source)
 
     def _predictors(self) -> list[tuple[str, str, "Predictor"]]:

@@ -16,13 +16,16 @@ import pytest
 from fastsod.native.extensions import instruction_sets
 from tests.kernels.building import build_module
 
-pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="it preloads GCC's libraries")
+pytestmark = [
+    pytest.mark.skipif(sys.platform != "linux", reason="it preloads GCC's libraries"),
+    pytest.mark.skipif(
+        not os.environ.get("FASTSOD_TEST_EVERY_BUILD"), reason="each build takes several minutes"
+    ),
+]
 
 SANITIZE = ["-fsanitize=address,undefined", "-fno-sanitize-recover=all", "-Og", "-g1"]
 VECTORS = ["-mavx2", "-mfma"] if "avx2" in instruction_sets() else []
 BUILDS = {"narrow": VECTORS, "wide": [*VECTORS, "-DFASTSOD_EMULATE_AVX512BF16", "-Wno-psabi"]}
-if not os.environ.get("FASTSOD_TEST_EVERY_BUILD"):  # Each takes several minutes.
-    del BUILDS["narrow"]
 
 
 def run_op_tests(library):

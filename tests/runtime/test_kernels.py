@@ -14,7 +14,8 @@ from fastsod.data.shrinking import resize
 from fastsod.nn import NonLocalBlock, WGIFusion
 from fastsod.nn.conv_lstm import ConvLSTMCell
 from fastsod.nn.layers import UpsampledConv
-from fastsod.runtime.enlarging import apply_colour_rules, enlarge
+from fastsod.runtime.enlarging import enlarge
+from fastsod.runtime.matting import apply_colour_rules
 from fastsod.runtime.plan import Plan
 from fastsod.runtime.workspace import Workspace
 from tests.backends import CPP
