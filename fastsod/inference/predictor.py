@@ -20,6 +20,7 @@ from fastsod.data.orientation import label_turn
 from fastsod.data.photos import Photo, read_photo
 from fastsod.data.polarity import Polarity
 from fastsod.data.shrinking import resize
+from fastsod.inference.close_up import Look
 from fastsod.inference.engine import ENLARGED, RESIDENT, Engine, Prepared
 from fastsod.inference.renderings import Prediction
 from fastsod.inference.runner import Runner, Weights
@@ -105,8 +106,8 @@ class Predictor:
     """Runs a trained network on pictures of any size.
 
     Args:
-        weights: a weight file, a run folder of `fastsod train`, or a module, which is copied. By
-            default, the bundled `dmsf-lite`, which is for research use only. Your own module takes
+        weights: a weight file, a run folder of `fastsod train`, or a module, which is copied. Or
+            "accurate", or by default "bundled", both for research use only. Your own module takes
             RGB (B, 3, H, W) in [0, 1], and depth (B, 1, H, W) if its `forward` needs a second
             argument. It returns logits (B, 1, h, w), or a list of them, finest first.
         device: "auto", "cpu", "cuda" or "cuda:N".
@@ -280,4 +281,17 @@ class Predictor:
                 f"the network's result is not finite in {self.runner.precision}: its weights "
                 "have diverged, or need --precision fp32"
             )
-        return [Prediction(*pair, threads) for pair in zip(results, batch, strict=True)]
+        return [
+            Prediction(maps, source, threads, self._second_look(source, threads))
+            for maps, source in zip(results, batch, strict=True)
+        ]
+
+    def _second_look(self, source: Prepared, threads: int) -> Look | None:
+        """For a photo that has more detail than the network saw. Depth is kept only shrunk."""
+        if self.facts.reads_depth or max(source.size) <= self.facts.image_size:
+            return None
+
+        def look(part: Photo) -> NDArray[np.float32]:
+            return self.predict([self.prepare_photo(part)], threads=threads)[0].small_saliency()
+
+        return look

@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from fastsod.data.colour import to_srgb
+from fastsod.inference.close_up import WHOLE, Look, close_up
 from fastsod.inference.engine import ENLARGED, RESIDENT, Prepared
 from fastsod.inference.matting import refine_edges, remove_specks
 from fastsod.inference.styles import BLUR, Style, finish_cut_out
@@ -22,10 +23,15 @@ TINT, TINT_STRENGTH = (255, 40, 90), 0.5
 
 
 class Prediction:
-    """One picture's maps at the network's size. They are enlarged only when asked for."""
+    """One picture's maps at the network's size. They are enlarged only when asked for.
 
-    def __init__(self, maps: dict[str, Array], source: Prepared, threads: int) -> None:
-        self._maps, self._threads = maps, threads
+    With `look`, a cut-out runs the network again on a small subject's surroundings.
+    """
+
+    def __init__(
+        self, maps: dict[str, Array], source: Prepared, threads: int, look: Look | None = None
+    ) -> None:
+        self._maps, self._threads, self._look = maps, threads, look
         self._image = source.image
         self._size, self._alpha, self._photo = source.size, source.alpha, source.photo
 
@@ -52,6 +58,7 @@ class Prediction:
 
     def steady(self, steadier: Callable[[Floats, NDArray[np.uint8]], Floats]) -> None:
         """Replace the small map by what `steadier` makes of it and its picture."""
+        self._look = None  # A window that moves from frame to frame would flicker.
         if "saliency" in self._maps:
             self._maps["saliency"] = steadier(self._maps["saliency"], self._image)
 
@@ -98,7 +105,11 @@ class Prediction:
         assert self._photo is not None
         if (alpha := self._object_alpha) is not None:
             return np.dstack([self._photo.pixels * (alpha > 0)[..., None], alpha])
-        alpha = refine_edges(self._photo.flattened(), self._maps["saliency"], self._threads)
+        window, saliency = WHOLE, self._maps["saliency"]
+        if self._look is not None:
+            window, saliency = close_up(self._photo, saliency, self._look)
+        alpha = np.zeros(self._size, np.uint8)
+        alpha[window] = refine_edges(self._photo.flattened()[window], saliency, self._threads)
         remove_specks(alpha)
         if self._alpha is not None:
             alpha[self._alpha == 0] = 0
