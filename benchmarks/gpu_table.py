@@ -1,4 +1,4 @@
-"""The GPU script's JSON as the table of the docs.
+"""The GPU script's JSON as a table, with a verdict on every target.
 
 python -m benchmarks.gpu_table benchmarks/results/gpu.json
 """

@@ -1,6 +1,6 @@
-"""Print the benchmarks' JSON as the tables of the docs, with a verdict on every target.
+"""Print the benchmarks' JSON as tables, with a verdict on every target, or without for the docs.
 
-python -m benchmarks.table benchmarks/results/cpu.json
+python -m benchmarks.table [--for-docs] benchmarks/results/cpu.json
 """
 
 import json
@@ -9,11 +9,14 @@ from collections import defaultdict
 from collections.abc import Iterable
 from pathlib import Path
 
-FLOOR_MARGIN = 1.25  # No target asks for less time than this many floors.
+# A row's floor is the time of its textbook arithmetic, or of its least memory traffic, at the peak
+# rates measured in the same run. No target asks for less time than this many floors.
+FLOOR_MARGIN = 1.25
 HEADER = [
-    "| Work | ms | MB | Floor, ms | Of ceiling | Against | ms | MB | Speed-up | Target | |",
-    "|---|--:|--:|--:|--:|---|--:|--:|--:|--:|---|",
+    ["Work", "ms", "MB", "Floor, ms", "Of peak", "Against", "ms", "MB", "Speed-up", "Target", ""],
+    ["---", "--:", "--:", "--:", "--:", "---", "--:", "--:", "--:", "--:", "---"],
 ]
+DOCS_COLUMNS = (0, 1, 2, 5, 6, 7, 8)
 
 
 def _figure(value: float) -> str:
@@ -78,12 +81,16 @@ def rows_by_op(results: Iterable[Path]) -> dict[str, list[list[str]]]:
     return rows
 
 
-def markdown_tables(results: Iterable[Path]) -> str:
+def markdown_tables(results: Iterable[Path], with_targets: bool = True) -> str:
+    def line(row: list[str]) -> str:
+        return f"| {' | '.join(row if with_targets else (row[i] for i in DOCS_COLUMNS))} |"
+
     return "\n\n".join(
-        "\n".join([f"### {op}\n", *HEADER, *(f"| {' | '.join(row)} |" for row in rows)])
+        "\n".join([f"### {op}\n", *map(line, [*HEADER, *rows])])
         for op, rows in rows_by_op(results).items()
     )
 
 
 if __name__ == "__main__":
-    print(markdown_tables(map(Path, sys.argv[1:])))
+    paths = [Path(word) for word in sys.argv[1:] if word != "--for-docs"]
+    print(markdown_tables(paths, with_targets="--for-docs" not in sys.argv))

@@ -1,5 +1,6 @@
 import json
 import re
+import runpy
 from pathlib import Path
 
 import pytest
@@ -27,10 +28,16 @@ def test_examples_run(code, tmp_path, monkeypatch):
 
 
 def test_the_speed_table_is_the_committed_results():
-    table = markdown_tables([ROOT / "benchmarks/results/cpu.json"])
+    table = markdown_tables([ROOT / "benchmarks/results/cpu.json"], with_targets=False)
     assert table in (ROOT / "docs/benchmarks.md").read_text()
 
 
 def test_the_gpu_table_is_the_committed_results():
-    table = markdown_table(json.loads((ROOT / "benchmarks/results/gpu.json").read_text()))
+    results = json.loads((ROOT / "benchmarks/results/gpu.json").read_text())
+    table = markdown_table(results, with_targets=False)
     assert table in (ROOT / "docs/performance.md").read_text()
+
+
+def test_the_api_reference_is_the_docstrings():
+    generator = runpy.run_path(str(ROOT / "docs/write_api.py"))
+    assert generator["page"]() == generator["PAGE"].read_text("utf-8")

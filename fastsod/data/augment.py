@@ -33,7 +33,11 @@ class Draws(NamedTuple):
 
 
 class Augmentation(NamedTuple):
-    """The trainer's augmentation. Call it on a batch of `SaliencyDataset`, on any device."""
+    """The trainer's augmentation. Call it on a batch of `SaliencyDataset`, on any device.
+
+    Its arguments are the recipes' settings of the same names, which `fastsod recipe default`
+    explains.
+    """
 
     zoom: float = 272 / 224  # the largest
     rotation: float = 0  # the largest, in degrees

@@ -21,6 +21,8 @@ CURVE_AXES = {
 
 @dataclass
 class Table:
+    """One dataset's results. `scores` holds them by method, and then by the score's name."""
+
     dataset: str
     metrics: Mapping[str, Metrics]  # by run; afterwards by method, and `each_run` has these
     protocol: str = ""  # how they were scored, in words

@@ -81,6 +81,7 @@ class SaliencyMetrics:
 
     @_locked
     def reset(self) -> None:
+        """Forget every image."""
         self._count = 0
         # By device, where the images were: the sum of their rows, and whether all were legal.
         self._totals: dict[str, tuple[Array, Array]] = {}
@@ -203,6 +204,7 @@ class SaliencyMetrics:
 
     @_locked
     def load_state_dict(self, state: Mapping[str, Array]) -> None:
+        """Go on from the `state_dict` of metrics that were made with the same options."""
         if state.get("settings") != self._settings():
             raise InputError("this state is of metrics that were made with different options")
         self._count = state["count"]

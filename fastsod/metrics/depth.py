@@ -94,9 +94,11 @@ class DepthMetrics:
         self.rows: list[Values] = []
 
     def update(self, estimate: NDArray[Any], truth: NDArray[Any]) -> None:
+        """Add one image: an (H, W) estimate and its ground truth."""
         self.rows.append(self.protocol.score(estimate, truth))
 
     def per_image(self) -> dict[str, Values]:
+        """Each score for each image, in the order that they came; NaN if no pixel counts."""
         return dict(zip(self.scores, np.reshape(self.rows, (-1, len(self.scores))).T, strict=True))
 
     def counted(self) -> NDArray[np.bool_]:
@@ -106,6 +108,7 @@ class DepthMetrics:
         return {name: weights @ np.nan_to_num(item) for name, item in self.per_image().items()}
 
     def compute(self) -> dict[str, float]:
+        """The mean of each score, and the number of images as `count`."""
         if not (count := int(self.counted().sum())):
             raise InputError("no image has ground truth between --min-depth and --max-depth")
         means = self.reweighted(self.counted() / count)

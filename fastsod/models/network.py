@@ -101,6 +101,7 @@ class Network(nn.Module):
         return self
 
     def set_image_size(self, image_size: int) -> None:
+        """Change the side that pictures are resized to. A ViT resamples its position embedding."""
         if image_size != self.config.image_size:
             config = self.config.at_size(image_size)
             for encoder in self.encoders():
