@@ -47,7 +47,10 @@ precision_option = click.option(
     help="fp32, bf16, fp16, or auto: the fastest that the hardware has.",
 )
 weights_option = click.option(
-    "--weights", type=PATH, metavar="FILE|RUN", help="What `fastsod train` left. Default: bundled."
+    "--weights",
+    type=PATH,
+    metavar="FILE|RUN",
+    help="What `fastsod train` left, or `accurate`, or by default `bundled`.",
 )
 model_option = click.option(
     "--model", metavar="FILE.py:NAME", help="If the weights are of a network of your own."

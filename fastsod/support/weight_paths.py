@@ -6,16 +6,22 @@ from pathlib import Path
 from fastsod.support.errors import InputError
 
 WEIGHTS_NAME = "model.safetensors"  # inside a run folder
-BUNDLED = "bundled"  # stands for the next, wherever weights are named
+BUNDLED = "bundled"
 BUNDLED_PATH = Path(__file__).parents[1] / "models" / "dmsf-lite.safetensors"
 BUNDLED_PLAN_PATH = BUNDLED_PATH.with_suffix(".plan.safetensors")
+# These names stand for the package's own files, wherever weights are named.
+SHIPPED_WEIGHTS = {
+    BUNDLED: BUNDLED_PATH,
+    "accurate": BUNDLED_PATH.with_name("dmsf-vit.safetensors"),
+}
 
 
 def weight_file(path: str | Path) -> Path:
-    """The file that a file's name, a run folder or "bundled" stands for."""
+    """The file that a file's name, a run folder or one of `SHIPPED_WEIGHTS` stands for."""
     path = Path(path)
-    if str(path) == BUNDLED and not path.exists():
-        path = BUNDLED_PATH
+    # A folder of that name may well hold the maps that these weights made.
+    if not (path.is_file() or (path / WEIGHTS_NAME).is_file()):
+        path = SHIPPED_WEIGHTS.get(str(path), path)
     if path.is_dir():
         path /= WEIGHTS_NAME
     if not path.is_file():
