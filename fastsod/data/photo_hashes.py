@@ -32,7 +32,7 @@ def hash_pixels(pixels: NDArray[np.uint8]) -> bytes:
     components = (_COSINES @ grey @ _COSINES.T).ravel()[1:]
     signs = components > DEAD_ZONE * np.sqrt(np.mean(components**2)) + 1e-6
     levels = np.rint([*small.mean(axis=(0, 1)), grey.std()]).astype(np.uint8)
-    return np.packbits(signs).tobytes() + levels.tobytes()
+    return bytes(np.packbits(signs)) + bytes(levels)
 
 
 def hash_photo(path: Path) -> bytes:

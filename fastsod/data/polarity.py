@@ -56,7 +56,7 @@ def weigh(raw: Values, mask: NDArray[np.bool_] | None) -> Evidence:
                 return float(gap / values[known].std())
         return None
 
-    rows = np.indices(values.shape)[0]
+    rows = np.asarray(np.indices(values.shape)[0])
     salient = None if mask is None else _on_grid(mask).astype(bool)
     return Evidence(
         is_eight_bit,

@@ -35,7 +35,7 @@ class _Fuser:
         if not isinstance(step, Constant) or any(view.strides[:3]):
             return None
         if view.strides[3] == 0:
-            return step.values.reshape(-1)[view.offset].repeat(channels)  # type: ignore[no-any-return]
+            return step.values.reshape(-1)[view.offset : view.offset + 1].repeat(channels)
         is_row = (view.shape[3], view.strides[3]) == (channels, 1)
         return step.values.reshape(-1)[view.offset : view.end] if is_row else None
 

@@ -65,8 +65,8 @@ def measure(predictor: Predictor, batch_size: int, seconds: float) -> Record:
     model, side = copy_of(predictor.model), predictor.facts.image_size
     placement = Placement.choose(predictor.runner.device, predictor.runner.precision)
     photo = np.random.default_rng(0).integers(0, 256, (side, side, 3), np.uint8)
-    depth = np.float32(photo[..., 0] / 255) if model.reads_depth else None
-    prepared = predictor.prepare_photo(photo)._replace(depth=depth)  # type: ignore[arg-type]
+    depth = (photo[..., 0] / 255).astype(np.float32) if model.reads_depth else None
+    prepared = predictor.prepare_photo(photo)._replace(depth=depth)
     tensors = [
         item.to(placement.device, memory_format=torch.channels_last)
         for item in model.example_inputs(batch_size)
