@@ -6,7 +6,6 @@ python -m benchmarks.close_up DATASET [WEIGHTS]
 import sys
 
 import numpy as np
-from PIL import Image
 
 import fastsod
 from fastsod.data import SaliencyDataset
@@ -24,7 +23,7 @@ def main(dataset, weights=None):
         prepared = predictor.prepare(sample.image, keeps_photo=True)
         (prediction,) = predictor.predict([prepared])
         if window_around(prediction.small_saliency(), prepared.size) is not None:
-            mask = np.asarray(Image.open(sample.mask).convert("L")) > 127
+            mask = sample.reading.mask(sample.mask, sample.image).salient
             twice = overlap(prediction, mask)
             prediction.steady(lambda saliency, _: saliency)  # A video's frame gets one look.
             rows.append((overlap(prediction, mask), twice))
