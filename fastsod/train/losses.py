@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from fastsod.ops.layers.resize import interpolate
+from fastsod.ops.layers.resize import resize_by_gathering
 
 LEVEL_WEIGHTS = (1.0, 0.8, 0.8, 0.5)  # The last holds for all coarser levels too.
 BOUNDARY_WINDOW = 31  # pixels
@@ -65,10 +65,13 @@ def structure_loss(logits: Sequence[Tensor], mask: Tensor) -> Tensor:
 def at_mask_size(loss: MaskLoss, logits: Sequence[Tensor], mask: Tensor) -> Tensor:
     """`loss` with deep supervision, each level enlarged to the mask's size."""
     levels = (level.to(mask.dtype) for level in logits)
-    size = mask.shape[2:]
-    return _weighted_sum(
-        [loss(interpolate(level, size, mode="bilinear", may_alias=True), mask) for level in levels]
+    size = list(mask.shape[2:])
+    # On a CPU too, the gradient of torch's own enlarging takes several times as long.
+    enlarged = (
+        level if list(level.shape[2:]) == size else resize_by_gathering(level, size, False)
+        for level in levels
     )
+    return _weighted_sum([loss(level, mask) for level in enlarged])
 
 
 def saliency_loss(
