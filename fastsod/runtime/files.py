@@ -24,6 +24,7 @@ from fastsod.support.errors import InputError
 from fastsod.support.files import write_atomically
 
 LARGEST_NUMBER = 2**31  # of any size, offset or count of values
+SHARED_FACT = "provenance"  # It is large, and the weights' own header has it.
 _KINDS: dict[str, type[Step]] = {
     kind.__name__: kind
     for kind in (
@@ -81,7 +82,7 @@ def write_blueprint(blueprint: Blueprint, facts: Record, weights: Path, path: Pa
         for buffer, step in blueprint.steps.items()
     ]
     record = {
-        "facts": facts,
+        "facts": {name: item for name, item in facts.items() if name != SHARED_FACT},
         "steps": steps,
         "inputs": blueprint.inputs,
         "outputs": blueprint.outputs,
@@ -130,6 +131,7 @@ def read_blueprint(path: Path, weights: Path) -> tuple[Blueprint, Record]:
     try:
         with safe_open(path, "np") as file, safe_open(weights, "np") as stored:
             record = json.loads(file.metadata()["plan"])
+            shared = json.loads(stored.metadata()["fastsod"])[SHARED_FACT]
             decode = _Decoder({key: file.get_tensor(key) for key in list(file.keys())}, stored)
             steps = {}
             for buffer, name, values in record["steps"]:
@@ -139,6 +141,6 @@ def read_blueprint(path: Path, weights: Path) -> tuple[Blueprint, Record]:
         blueprint = Blueprint(steps, decode(record["inputs"], tuple[Map, ...]), outputs)
         blueprint.check()
         require(max(step.count for step in steps.values()) < LARGEST_NUMBER, "a map is too large")
-        return blueprint, record["facts"]
+        return blueprint, record["facts"] | {SHARED_FACT: shared}
     except (SafetensorError, ValueError, TypeError, LookupError, AttributeError) as error:
         raise InputError(f"{path} is damaged ({error}); reinstall fastsod") from error

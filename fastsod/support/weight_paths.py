@@ -7,7 +7,7 @@ from fastsod.support.errors import InputError
 
 WEIGHTS_NAME = "model.safetensors"  # inside a run folder
 BUNDLED = "bundled"
-BUNDLED_PATH = Path(__file__).parents[1] / "models" / "dmsf-lite.safetensors"
+BUNDLED_PATH = Path(__file__).parents[1] / "models" / "dmsf-sharp.safetensors"
 BUNDLED_PLAN_PATH = BUNDLED_PATH.with_suffix(".plan.safetensors")
 # These names stand for the package's own files, wherever weights are named.
 SHIPPED_WEIGHTS = {

@@ -61,13 +61,13 @@ def test_fine_tuned_weights_inherit_terms_parents_and_photos(command, scenes, tm
         *bundled.parents,
         f"sha256:{hashlib.sha256(BUNDLED_PATH.read_bytes()).hexdigest()}",
     )
-    assert tuned.count_seen(bundled.photo_hashes) == 737 + 400
-    assert len(tuned.photo_hashes) == 32 * (737 + 400 + 10)
+    assert tuned.count_seen(bundled.photo_hashes) == len(bundled.photo_hashes) / 32 > 11_000
+    assert len(tuned.photo_hashes) == len(bundled.photo_hashes) + 32 * 10
     assert not any(text.encode() in weight_bytes(tmp_path) for text in (scenes.name, "0007.png"))
 
 
 def test_the_bundled_weights_know_their_training_images(command, tmp_path):
-    names = sorted(path.stem for path in real_data("ecssd/train/images").iterdir())
+    names = sorted(path.stem for path in real_data("nyu/train/RGB").iterdir())
     (tmp_path / "some.txt").write_text("\n".join(names[::40]))
-    arguments = ("--gt", real_data("ecssd/train"), "--split", tmp_path / "some.txt")
-    assert "trained on 19 of" in command("eval", "--weights=bundled", *arguments)
+    arguments = ("--gt", real_data("nyu/train"), "--split", tmp_path / "some.txt")
+    assert "trained on 10 of" in command("eval-depth", "--weights=bundled", *arguments)

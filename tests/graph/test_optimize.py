@@ -191,7 +191,7 @@ def test_hooks_and_the_flop_counter_see_every_layer(prepare):
     for layer in convolutions:
         layer.register_forward_hook(lambda own, *_: called.add(id(own.weight)))
     prepare(model)(torch.rand(2, 3, 64, 64))
-    assert len(called) == len(convolutions) == 107
+    assert len(called) == len(convolutions) == 116
 
     full = prepare(fastsod.create_model("dmsf", pretrained_backbone=False).eval())
     with torch.no_grad(), FlopCounterMode(display=False) as counter:

@@ -68,7 +68,7 @@ def test_a_damaged_plan_is_refused_or_stays_in_its_buffers(tmp_path):
         except fastsod.InputError as error:
             refusals += "is damaged" in str(error)
         else:
-            run(Plan(blueprint, "auto", False), [np.zeros((1, 3, 256, 256))], 2)
+            run(Plan(blueprint, "auto", False), [np.zeros((1, 3, 288, 288))], 2)
     assert refusals > 80
     path.write_bytes(BUNDLED_PLAN_PATH.read_bytes()[:-9])
     with pytest.raises(fastsod.InputError, match="is damaged"):

@@ -48,7 +48,7 @@ _SIZES = {
     "dmsf-sharp": DMSFConfig(
         "dmsf",
         "mobilenetv3_large_100.ra_in1k",
-        image_size=320,
+        image_size=288,
         context_width=96,
         decoder_widths=(16, 16, 32, 48, 96),
         refines=True,
