@@ -19,6 +19,8 @@ CELL, WINDOW = 4, 5  # One rule a cell of pixels, from a window of cells: wider 
 COLOUR_NOISE = 1e-3  # Where colours differ by less, the network's map stands.
 SURE, UNSURE = 0.01, 0.1  # distances from 0 or 1, between which the rule takes over
 STEEPNESS = 1.5  # More makes mixed pixels opaque, and they then keep the background's colour.
+EDGE_VARIANCE = 0.15  # of the labels around a pixel, from which it counts as on an edge
+INLAND_STEEPNESS = 6
 SPECK_SHARE, PINHOLE_SHARE = 0.005, 0.0002  # of the object's area, below which those are removed
 HALF = 128  # of opacity: a part must reach it somewhere, and so must a hole
 
@@ -44,7 +46,7 @@ def _solved(matrix: Floats, vector: Floats) -> Floats:
 
 
 def _rules(colour: Floats, saliency: Floats) -> Floats:
-    """(4, h, w): the slope for each colour, and an offset. Far from an edge, that is the map."""
+    """(4, h, w): the slope for each colour, and an offset. Far from an edge, slopes are 0."""
     weight, label = (
         np.square(np.square(2 * saliency - 1)) + 1e-3,
         (saliency > 0.5).astype(np.float32),
@@ -72,7 +74,10 @@ def _rules(colour: Floats, saliency: Floats) -> Floats:
     trust = trust.clip(0, 1) * doubt
     for rule in rules:
         rule *= trust
-    rules[3] += (1 - trust) * saliency
+    # Away from an edge, a middling value is the network's doubt, and not a clear material.
+    inland = enlarge((1 - votes[5] / EDGE_VARIANCE).clip(0, 1), size)
+    decided = (0.5 + INLAND_STEEPNESS * (saliency - 0.5)).clip(0, 1)
+    rules[3] += (1 - trust) * (saliency + inland * (decided - saliency))
     return np.stack(rules)
 
 

@@ -147,6 +147,18 @@ def test_a_cut_outs_edge_follows_the_photo_and_not_the_blurred_map():
     assert ((refined > 128) != inside).sum() < ((blurred > 128) != inside).sum() / 10
 
 
+def test_doubt_away_from_an_edge_leaves_no_veil_and_no_haze():
+    photo = np.random.default_rng(0).integers(100, 120, (384, 384, 3), np.uint8)
+    saliency = np.zeros((384, 384), np.float32)
+    saliency[:, :192] = 1
+    saliency[100:200, 40:120], saliency[100:200, 260:340] = 0.65, 0.35
+    saliency[:, 188:196] = np.linspace(0.7, 0.3, 8)
+    alpha = refine_edges(photo, saliency)
+    assert (alpha[:, :160] == 255).all()
+    assert not alpha[:, 224:].any()
+    assert 40 < alpha[:, 188:196].min() < alpha[:, 188:196].max() < 215
+
+
 def test_many_photos_get_the_maps_that_each_gets_alone(command, rgb_run, photos, tmp_path):
     threads = torch.get_num_threads()
     for index in range(8 * threads):
