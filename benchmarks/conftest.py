@@ -1,15 +1,14 @@
 """Checks each way of doing a case against ours, then records its time, memory and floor."""
 
-import platform
 import time
-from importlib.metadata import version
 
 import pytest
 import torch
 
 from benchmarks import ceilings
 from benchmarks.cases import DEVICE, OURS, sample_of
-from fastsod.native.extensions import instruction_sets, keep_freed_memory
+from benchmarks.rows import machine
+from fastsod.native.extensions import keep_freed_memory
 from fastsod.testing.memory import peak_bytes
 
 SECONDS_PER_WAY = 0.6 if DEVICE == "cpu" else 0.1
@@ -67,15 +66,9 @@ def measure(benchmark, case, way):
 
 def pytest_benchmark_update_json(output_json):
     """Record what the figures depend on, and drop the host's name and the raw samples."""
-    output_json["machine_info"] = {
-        "cpu": output_json["machine_info"]["cpu"].get("brand_raw"),
-        "instruction_set": instruction_sets()[0],
-        "threads": torch.get_num_threads(),
-        "gpu": torch.cuda.get_device_name() if DEVICE == "cuda" else None,
-        "python": platform.python_version(),
-        **{name: version(name) for name in ("fastsod", "torch", "numpy")},
-        "triton": version("triton") if DEVICE == "cuda" else None,
-    }
+    output_json["machine_info"] = machine()
+    if DEVICE == "cuda":
+        output_json["machine_info"] |= {"gpu": torch.cuda.get_device_name()}
     del output_json["commit_info"]
     output_json["benchmarks"] = [
         {

@@ -14,12 +14,14 @@ from pathlib import Path
 
 from PIL import Image
 
+from benchmarks.rows import Row, argument_parser, report
+
 # Name, image count, and the sizes of masks and of maps; None keeps a picture as it is.
 CASES = [
-    ("As published", 1200, None, None),
-    ("256² maps, 640×480 masks", 1200, (640, 480), (256, 256)),
-    ("128×96", 1200, (128, 96), (128, 96)),
-    ("3840×2160", 24, (3840, 2160), (3840, 2160)),
+    ("maps as published", 1200, None, None),
+    ("maps of 256², masks of 640×480", 1200, (640, 480), (256, 256)),
+    ("maps of 128×96", 1200, (128, 96), (128, 96)),
+    ("maps of 3840×2160", 24, (3840, 2160), (3840, 2160)),
 ]
 PEER = """
 import json, pathlib, sys, cv2, py_sod_metrics as peer
@@ -46,7 +48,7 @@ def lay_out(folder, pairs, count, *sizes):
                 Image.open(pair[side]).convert("L").resize(size, resampling).save(target)
 
 
-def seconds(arguments, folder=None, rounds=5):
+def seconds(arguments, folder, rounds=5):
     times = []
     for _ in range(rounds):
         start = time.perf_counter()
@@ -55,18 +57,20 @@ def seconds(arguments, folder=None, rounds=5):
     return statistics.median(times)
 
 
-def main(masks, *methods):
+def rows(masks, methods):
     pairs = [(mask, maps / mask.name) for maps in methods for mask in sorted(masks.iterdir())]
-    print("| Maps | Count | fastsod, s | PySODMetrics, s | Speed-up |\n|---|--:|--:|--:|--:|")
     for name, count, *sizes in CASES:
         with tempfile.TemporaryDirectory() as folder:
             lay_out(Path(folder), pairs, count, *sizes)
             ours, theirs = seconds(OURS, folder), seconds(["-c", PEER], folder, rounds=1)
             a, b = (json.loads(Path(folder, f"{n}.json").read_text()) for n in ("ours", "peer"))
         assert abs(a["s"] - b["s"]) < 1e-3  # OpenCV resizes in fixed point.
-        print(f"| {name} | {count:,} | {ours:.2f} | {theirs:.1f} | {theirs / ours:.1f}× |")
-    print(f"\n--help: {seconds(['-m', 'fastsod', 'eval', '--help']):.2f} s")
+        yield Row(f"{count:,} {name}", ours, "s", "PySODMetrics", theirs, 10)
 
 
 if __name__ == "__main__":
-    main(*map(Path, sys.argv[1:]))
+    parser = argument_parser(__doc__)
+    parser.add_argument("masks", type=Path)
+    parser.add_argument("maps", type=Path, nargs="+")
+    options = parser.parse_args()
+    report("evaluation", rows(options.masks, options.maps), options.json)

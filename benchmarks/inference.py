@@ -4,7 +4,6 @@ pip install openvino ".[export]"
 python -m benchmarks.inference [--models NAME[@SIDE]...] [--profile]
 """
 
-import argparse
 import collections
 import tempfile
 from pathlib import Path
@@ -17,7 +16,8 @@ from PIL import Image
 from torch import nn
 
 import fastsod
-from benchmarks.networks import PRECISIONS, milliseconds
+from benchmarks.networks import PRECISIONS
+from benchmarks.rows import argument_parser, beside_the_fastest, milliseconds, report
 from benchmarks.twins import twins
 from benchmarks.user_networks import LinearProbe, ResNetUNet, UNet
 from fastsod.data.demo import draw_scene
@@ -37,13 +37,14 @@ def calibrated(model):
 
 MODELS = {  # what makes it for an input size, that size, and the target
     "bundled": (lambda _: None, None, 1.5),
+    "accurate": (lambda _: "accurate", None, 1.2),
     "dmsf": (lambda _: twins("dmsf")[0], None, 1.7),
     "wgi": (lambda _: twins("wgi")[0], None, 2.5),
     "unet": (lambda _: calibrated(UNet()), 256, 1.5),
     "resnet50-unet": (lambda _: calibrated(ResNetUNet()), 256, 1.5),
     "dinov2-small": (LinearProbe, 392, 1.2),
 }
-UNTUNED = ["bundled@160", "bundled@416", "dmsf@288", "unet@176", "dinov2-small@224"]
+UNTUNED = ["bundled@160", "bundled@416", "unet@176"]
 
 
 class Logits(nn.Module):
@@ -116,12 +117,8 @@ def print_profile(predictor):
     print("  " + ", ".join(f"{kernel} {ms:.2f}" for kernel, ms in totals.most_common()))
 
 
-def row(label, precision, work, times, count, target):
-    ours, peer = times.pop("ours") / count, min(times, key=times.get)
-    ratio = times[peer] / count / ours
-    cells = [f"{ours:,.2f}", peer, f"{times[peer] / count:,.2f}", f"{ratio:.2f}×", f"{target}×"]
-    cells.append("met" if ratio >= target else "**missed**")
-    print(f"| {label} | {precision} | {work} | {' | '.join(cells)} |", flush=True)
+def row(work, times, count, target):
+    return beside_the_fastest(work, {way: ms / count for way, ms in times.items()}, target)
 
 
 def measure(name, folder, profiles):
@@ -155,7 +152,7 @@ def measure(name, folder, profiles):
         count = 30 if is_light else 1
         ways = {"ours": lambda predictor=predictor: predictor(*pictures), **peers}
         times = milliseconds({way: repeated(work, count) for way, work in ways.items()}, 9)
-        row(label, precision, "One", times, count, target)
+        yield row(f"{label}, {precision}, one photo", times, count, target)
         if profiles:
             print_profile(predictor)
 
@@ -175,21 +172,20 @@ def measure(name, folder, profiles):
         }
         for peer, work in single_calls(batched, batch, precision).items() if batched else ():
             ways[f"{peer}, batch {BATCH}"] = repeated(work, count // BATCH)
-        row(label, precision, "Many", milliseconds(ways, 5 if is_light else 2), count, target)
+        times = milliseconds(ways, 5 if is_light else 2)
+        yield row(f"{label}, {precision}, each of many", times, count, target)
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--models", nargs="+", default=[*MODELS, *UNTUNED], help=", ".join(MODELS))
-    parser.add_argument("--profile", action="store_true", help="Print each kernel's ms too.")
-    options = parser.parse_args()
+def rows(names, profiles):
     torch.manual_seed(0)
-    print("| Model | Precision | Photos | ms each | Fastest peer | ms each | Speed-up | Target | |")
-    print("|---|---|---|--:|---|--:|--:|--:|---|")
-    for name in options.models:
+    for name in names:
         with tempfile.TemporaryDirectory() as folder:
-            measure(name, Path(folder), options.profile)
+            yield from measure(name, Path(folder), profiles)
 
 
 if __name__ == "__main__":
-    main()
+    parser = argument_parser(__doc__)
+    parser.add_argument("--models", nargs="+", default=[*MODELS, *UNTUNED], help=", ".join(MODELS))
+    parser.add_argument("--profile", action="store_true", help="Print each kernel's ms too.")
+    options = parser.parse_args()
+    report("inference", rows(options.models, options.profile), options.json)

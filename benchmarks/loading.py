@@ -1,4 +1,4 @@
-"""Training samples a second on one core, beside the usual PIL and torchvision pipeline.
+"""The time of a training sample on one core, beside the usual PIL and torchvision pipeline.
 
 python -m benchmarks.loading DATASET...
 """
@@ -6,7 +6,6 @@ python -m benchmarks.loading DATASET...
 import math
 import os
 import random
-import sys
 import time
 from pathlib import Path
 
@@ -15,6 +14,7 @@ from PIL import Image
 from torch.utils.data import default_collate
 from torchvision.transforms import functional as TF
 
+from benchmarks.rows import Row, argument_parser, report
 from fastsod.data import LabelOptions
 from fastsod.data.augment import Augmentation
 from fastsod.data.batches import Batches
@@ -25,6 +25,7 @@ from fastsod.data.store import Store
 from fastsod.native.extensions import keep_freed_memory
 
 SIDE, LARGEST_SIDE, BATCH_SIZE, STEPS, ROUNDS = 224, 272, 10, 30, 5
+WAYS = [f"{cache}, {part}" for cache in ("cached", "uncached") for part in ("host", "all")]
 
 
 def usual_sample(sample):
@@ -51,26 +52,28 @@ def ways(samples):
         yield lambda step, batches=batches: batches.augment(batches.stack(step, 0))
 
 
-def samples_a_second(load):
+def milliseconds_a_sample(load):
     start = time.perf_counter()
     for step in range(1, STEPS + 1):
         load(step)
-    return STEPS * BATCH_SIZE / (time.perf_counter() - start)
+    return 1000 * (time.perf_counter() - start) / (STEPS * BATCH_SIZE)
 
 
-def main(folders):
+def rows(folders):
     os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
     torch.set_num_threads(1)
     keep_freed_memory()
-    print("| Dataset | Usual | Cached, host | Cached, all | Uncached, host | Uncached, all |")
-    print("|---|--:|--:|--:|--:|--:|")
-    for folder in map(Path, folders):
+    for folder in folders:
         loads = list(ways(open_dataset(locate(folder, "image"), LabelOptions(), []).samples))
-        rounds = torch.tensor([[samples_a_second(load) for load in loads] for _ in range(ROUNDS)])
-        usual, *ours = rounds.median(dim=0).values.tolist()
-        cells = (f"{rate:,.0f} ({rate / usual:.1f}×)" for rate in ours)
-        print(f"| {'/'.join(folder.parts[-2:])} | {usual:,.0f} | {' | '.join(cells)} |")
+        rounds = [[milliseconds_a_sample(load) for load in loads] for _ in range(ROUNDS)]
+        usual, *ours = torch.tensor(rounds).median(dim=0).values.tolist()
+        for way, ms in zip(WAYS, ours, strict=True):
+            work = f"{'/'.join(folder.parts[-2:])}, {way}"
+            yield Row(work, ms, "ms", "PIL and torchvision", usual, 2)
 
 
 if __name__ == "__main__":
-    main(sys.argv[1:])
+    parser = argument_parser(__doc__)
+    parser.add_argument("datasets", type=Path, nargs="+")
+    options = parser.parse_args()
+    report("loading", rows(options.datasets), options.json)

@@ -3,24 +3,23 @@
 python -m benchmarks.matting DATASET
 """
 
-import sys
-import time
+from functools import partial
 
 import numpy as np
 import pymatting
 from PIL import Image
 from scipy import ndimage
 
+from benchmarks.rows import Row, argument_parser, beside_the_fastest, milliseconds, report
 from fastsod.data import SaliencyDataset
 from fastsod.runtime.matting import estimate_foreground
 
 COUNT, GREEN = 40, (20, 200, 60)
 WAYS = {
-    "The photo's own colours": lambda photo, alpha: photo,
     "PyMatting": lambda photo, alpha: (
         255 * pymatting.estimate_foreground_ml(photo / 255, alpha / 255)
     ),
-    "fastsod": lambda photo, alpha: estimate_foreground(photo, alpha, threads=2)[..., :3],
+    "ours": lambda photo, alpha: estimate_foreground(photo, alpha, threads=2)[..., :3],
 }
 
 
@@ -46,19 +45,22 @@ def error(estimate, alpha, truth):
     return np.average(differences, weights=alpha[is_mixed])
 
 
-def main(dataset):
+def rows(dataset):
     samples = SaliencyDataset(dataset).samples
     small = [composite(samples, index) for index in range(COUNT)]
     large = composite(samples, 6, (4000, 3000))
-    print("| Colours | Error | At 12 megapixels | Seconds |\n|---|--:|--:|--:|")
-    for name, way in WAYS.items():
-        mean = np.mean([error(way(photo, alpha), alpha, truth) for photo, alpha, truth in small])
-        times = []
-        for _ in range(3):
-            start, estimate = time.perf_counter(), way(*large[:2])
-            times.append(time.perf_counter() - start)
-        print(f"| {name} | {mean:.1f} | {error(estimate, *large[1:]):.1f} | {min(times):.3f} |")
+    for work, cases in ((f"Error, {COUNT} photos", small), ("Error, 12 megapixels", [large])):
+        errors = {
+            name: np.mean([error(way(photo, alpha), alpha, truth) for photo, alpha, truth in cases])
+            for name, way in WAYS.items()
+        }
+        yield Row(work, errors["ours"], "levels", "PyMatting", errors["PyMatting"], 1)
+    calls = {name: partial(way, *large[:2]) for name, way in WAYS.items()}
+    yield beside_the_fastest("Time, 12 megapixels", milliseconds(calls, 3), 5)
 
 
 if __name__ == "__main__":
-    main(sys.argv[1])
+    parser = argument_parser(__doc__)
+    parser.add_argument("dataset")
+    options = parser.parse_args()
+    report("matting", rows(options.dataset), options.json)

@@ -3,15 +3,15 @@
 python -m benchmarks.optimize [--models NAME...]
 """
 
-import argparse
 import copy
-import time
+import itertools
 
 import timm
 import torch
 
 import fastsod
-from benchmarks.networks import PRECISIONS, check_training, milliseconds, training_step
+from benchmarks.networks import PRECISIONS, check_training, training_step
+from benchmarks.rows import argument_parser, beside_the_fastest, milliseconds, report
 from benchmarks.user_networks import UNet
 from fastsod.native.extensions import keep_freed_memory
 
@@ -20,39 +20,22 @@ TARGETS = {"unet": 1.5, "mobilenetv3_large_100": 1.5, "efficientnet_b0": 1.5, "r
 OTHERS = ["resnet18", "mobilenetv2_100", "regnety_004", "densenet121", "convnext_atto", "pvt_v2_b0"]
 
 
-def seconds_to_optimize(model):
-    """`optimize` and the tracing of the first call, on an input too small to count."""
-    small, start = torch.rand(2, 3, 32, 32), time.perf_counter()
-    fastsod.optimize(model)(small)
-    return time.perf_counter() - start
-
-
-def row(name):
-    plain = UNet() if name == "unet" else timm.create_model(name)
-    plain = plain.to(memory_format=torch.channels_last)
-    inputs = [torch.rand(BATCH, 3, SIDE, SIDE).contiguous(memory_format=torch.channels_last)]
-    cells, target = [name, f"{seconds_to_optimize(copy.deepcopy(plain)):.2f}"], TARGETS.get(name, 1)
-    for precision in PRECISIONS:
-        ways = {"ours": fastsod.optimize(copy.deepcopy(plain)), "eager": copy.deepcopy(plain)}
-        check_training(*ways.values(), inputs, precision)
-        steps = {way: training_step(model, inputs, precision) for way, model in ways.items()}
-        ours, eager = milliseconds(steps, 5).values()
-        verdict = "" if eager / ours >= target else " **missed**"
-        cells += [f"{ours:,.0f}", f"{eager:,.0f}", f"{eager / ours:.2f}×{verdict}"]
-    return [*cells, f"{target}×"]
-
-
-def main():
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--models", nargs="+", default=[*TARGETS, *OTHERS], help="unet, or timm's")
-    names = parser.parse_args().models
+def rows(names):
     keep_freed_memory()
     torch.manual_seed(0)
-    columns = "".join(f" {precision}, ms | Eager, ms | Speed-up |" for precision in PRECISIONS)
-    print(f"| Model | `optimize`, s |{columns} Target |\n|---|{'--:|' * (2 + 3 * len(PRECISIONS))}")
-    for name in names:
-        print(f"| {' | '.join(row(name))} |", flush=True)
+    inputs = [torch.rand(BATCH, 3, SIDE, SIDE).contiguous(memory_format=torch.channels_last)]
+    for name, precision in itertools.product(names, PRECISIONS):
+        plain = UNet() if name == "unet" else timm.create_model(name)
+        plain = plain.to(memory_format=torch.channels_last)
+        ways = {"ours": fastsod.optimize(copy.deepcopy(plain)), "eager": plain}
+        check_training(*ways.values(), inputs, precision)
+        steps = {way: training_step(model, inputs, precision) for way, model in ways.items()}
+        times = milliseconds(steps, 5)
+        yield beside_the_fastest(f"{name}, {precision}", times, TARGETS.get(name, 1))
 
 
 if __name__ == "__main__":
-    main()
+    parser = argument_parser(__doc__)
+    parser.add_argument("--models", nargs="+", default=[*TARGETS, *OTHERS], help="unet, or timm's")
+    options = parser.parse_args()
+    report("optimize", rows(options.models), options.json)

@@ -1,6 +1,6 @@
-"""Print the benchmarks' JSON as tables, with a verdict on every target, or without for the docs.
+"""Print the ops' benchmarks as tables, with a verdict on every target.
 
-python -m benchmarks.table [--for-docs] benchmarks/results/cpu.json
+python -m benchmarks.table benchmarks/results/cpu.json
 """
 
 import json
@@ -8,6 +8,8 @@ import sys
 from collections import defaultdict
 from collections.abc import Iterable
 from pathlib import Path
+
+from benchmarks.rows import figure
 
 # A row's floor is the time of its textbook arithmetic, or of its least memory traffic, at the peak
 # rates measured in the same run. No target asks for less time than this many floors.
@@ -19,19 +21,9 @@ HEADER = [
 DOCS_COLUMNS = (0, 1, 2, 5, 6, 7, 8)
 
 
-def _figure(value: float) -> str:
-    return (
-        f"{value:,.0f}"
-        if value >= 100
-        else f"{value:#.3g}".rstrip(".")
-        if value >= 0.01
-        else f"{value:.4f}"
-    )
-
-
 def _time_and_memory(run: dict) -> list[str]:
     peak = run["extra_info"]["peak_bytes"]
-    return [_figure(1000 * run["stats"]["median"]), "" if peak is None else f"{peak / 1e6:,.0f}"]
+    return [figure(1000 * run["stats"]["median"]), "" if peak is None else f"{peak / 1e6:,.0f}"]
 
 
 def _rows(name: str, ways: dict[str, dict]) -> Iterable[list[str]]:
@@ -46,7 +38,7 @@ def _rows(name: str, ways: dict[str, dict]) -> Iterable[list[str]]:
         ours = [
             label,
             *_time_and_memory(ways[build]),
-            _figure(1000 * floor),
+            figure(1000 * floor),
             f"{floor / seconds:.0%}",
         ]
         for group, speed_up in facts["targets"]:
@@ -58,7 +50,7 @@ def _rows(name: str, ways: dict[str, dict]) -> Iterable[list[str]]:
             allowed, target = timed[fastest] / speed_up, f"{speed_up:g}×"
             if speed_up > 1 and allowed < FLOOR_MARGIN * floor:
                 allowed = FLOOR_MARGIN * floor
-                target = f"{target} → {_figure(1000 * allowed)} ms"
+                target = f"{target} → {figure(1000 * allowed)} ms"
             verdict = "met" if seconds <= allowed else "**missed**"
             if facts["most_bytes"] and (facts["peak_bytes"] or 0) >= facts["most_bytes"]:
                 verdict += ", **over its memory**"
@@ -81,16 +73,15 @@ def rows_by_op(results: Iterable[Path]) -> dict[str, list[list[str]]]:
     return rows
 
 
-def markdown_tables(results: Iterable[Path], with_targets: bool = True) -> str:
+def markdown_tables(results: Iterable[Path], with_targets: bool = True) -> dict[str, str]:
+    """By op."""
+
     def line(row: list[str]) -> str:
         return f"| {' | '.join(row if with_targets else (row[i] for i in DOCS_COLUMNS))} |"
 
-    return "\n\n".join(
-        "\n".join([f"### {op}\n", *map(line, [*HEADER, *rows])])
-        for op, rows in rows_by_op(results).items()
-    )
+    return {op: "\n".join(map(line, [*HEADER, *rows])) for op, rows in rows_by_op(results).items()}
 
 
 if __name__ == "__main__":
-    paths = [Path(word) for word in sys.argv[1:] if word != "--for-docs"]
-    print(markdown_tables(paths, with_targets="--for-docs" not in sys.argv))
+    for op, table in markdown_tables(map(Path, sys.argv[1:])).items():
+        print(f"{op}\n\n{table}\n")

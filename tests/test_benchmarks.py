@@ -4,6 +4,7 @@ import sys
 import pytest
 
 from benchmarks.gpu import Steps
+from benchmarks.rows import Row, report
 from benchmarks.table import rows_by_op
 
 
@@ -46,3 +47,22 @@ def test_the_script_goes_on_past_a_failure_and_a_hang(tmp_path):
     steps.run("works", [sys.executable, "-c", "print('done')"], share=1)
     assert [outcome[1] for outcome in steps.outcomes] == ["FAILED", "OUT OF TIME", "skipped", "ok"]
     assert steps.outcomes[0][3] == "the cause"
+
+
+def test_a_report_replaces_its_own_rows_and_never_mixes_machines(tmp_path, monkeypatch, capsys):
+    path = tmp_path / "results.json"
+    monkeypatch.setattr("benchmarks.rows.machine", lambda: {"cpu": "one"})
+    report("kept", [Row("alone", 1)], path)
+    for theirs in (4, 3.9):
+        report("replaced", [Row("work", 2, "s", "peer", theirs, target=2)], path)
+    assert capsys.readouterr().out.splitlines()[1:] == [
+        "work | 2.00 s | peer | 4.00 s | 2.00× | 2×, met",
+        "work | 2.00 s | peer | 3.90 s | 1.95× | 2×, missed",
+    ]
+    sections = json.loads(stored := path.read_text())["sections"]
+    assert [row.get("theirs") for rows in sections.values() for row in rows] == [None, 3.9]
+
+    monkeypatch.setattr("benchmarks.rows.machine", lambda: {"cpu": "another"})
+    with pytest.raises(SystemExit, match="from another machine"):
+        report("kept", [], path)
+    assert path.read_text() == stored

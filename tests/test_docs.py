@@ -1,12 +1,10 @@
-import json
 import re
 import runpy
 from pathlib import Path
 
 import pytest
 
-from benchmarks.gpu_table import markdown_table
-from benchmarks.table import markdown_tables
+from benchmarks.page import pages
 from fastsod.data.demo import write_scenes
 from fastsod.models import create_model, save_model
 
@@ -27,15 +25,9 @@ def test_examples_run(code, tmp_path, monkeypatch):
     exec(code, {})
 
 
-def test_the_speed_table_is_the_committed_results():
-    table = markdown_tables([ROOT / "benchmarks/results/cpu.json"], with_targets=False)
-    assert table in (ROOT / "docs/benchmarks.md").read_text()
-
-
-def test_the_gpu_table_is_the_committed_results():
-    results = json.loads((ROOT / "benchmarks/results/gpu.json").read_text())
-    table = markdown_table(results, with_targets=False)
-    assert table in (ROOT / "docs/performance.md").read_text()
+def test_the_speed_tables_are_the_committed_results():
+    for path, text in pages().items():
+        assert text == path.read_text("utf-8")
 
 
 def test_the_api_reference_is_the_docstrings():

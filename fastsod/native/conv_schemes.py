@@ -1,6 +1,5 @@
 """Whether a convolution on the CPU is direct, or by which of Winograd's schemes."""
 
-import math
 from collections.abc import Sequence
 from functools import lru_cache
 
@@ -35,16 +34,6 @@ def _best_tile(sizes: ConvSizes, is_packed: bool) -> int:
     if is_packed and sizes.inputs <= MOST_STEM_INPUTS:
         return 1
     return min(TILES.get((sizes.side, sizes.is_bfloat), (1,)), key=cost)
-
-
-def multiply_adds(
-    features: Sequence[int], weight: Sequence[int], dilation: int, in_bfloat: bool
-) -> int:
-    """The fewest that any of the kernel's schemes takes for these shapes, at stride 1."""
-    (batch, inputs, height, width), (outputs, _, side, _) = features, weight
-    sizes = ConvSizes(batch, height, width, inputs, outputs, side, 1, dilation, 0, in_bfloat)
-    schemes = (sizes._replace(tile=tile) for tile in TILES.get((side, in_bfloat), (1,)))
-    return inputs * outputs * min(math.prod(_products(scheme)) for scheme in schemes)
 
 
 @lru_cache(4096)
