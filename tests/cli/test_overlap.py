@@ -61,8 +61,8 @@ def test_fine_tuned_weights_inherit_terms_parents_and_photos(command, scenes, tm
         *bundled.parents,
         f"sha256:{hashlib.sha256(BUNDLED_PATH.read_bytes()).hexdigest()}",
     )
-    assert tuned.count_seen(bundled.photo_hashes) == len(bundled.photo_hashes) / 32 > 11_000
-    assert len(tuned.photo_hashes) == len(bundled.photo_hashes) + 32 * 10
+    assert tuned.count_seen(bundled.photo_hashes) == 11_136
+    assert len(tuned.photo_hashes) == 32 * (11_136 + 10)
     assert not any(text.encode() in weight_bytes(tmp_path) for text in (scenes.name, "0007.png"))
 
 
