@@ -1,4 +1,4 @@
-"""Every command as people run it, start-up included, on small and large inputs.
+"""The main commands as people run them, start-up included, on small and large inputs.
 
 python -m benchmarks.commands DATASET
 
