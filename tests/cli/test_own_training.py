@@ -13,9 +13,10 @@ from PIL import Image
 import fastsod
 from fastsod.data.shrinking import resize
 from fastsod.models import load_model
+from fastsod.models.encoders.mobilenet import MobileNetV3
 from fastsod.train import train
 from fastsod.train.config import TrainConfig
-from fastsod.train.optimiser import create_optimiser, schedule
+from fastsod.train.optimiser import create_optimiser, freeze_statistics, schedule
 from fastsod.train.trainer import Trainer
 from tests.runs import SMALL, launch, log_rows, settings, weight_bytes, weights
 
@@ -169,6 +170,20 @@ def test_schedules_and_layer_decay(name, expected):
         rates.get(next(model.encoder.body.blocks[n].parameters()), 0) for n in (0, 1, 2, 4, 6)
     ]
     assert stages == pytest.approx([expected * share for share in (0, 0.125, 0.25, 0.5, 1)])
+
+
+@pytest.mark.parametrize("name", ["dmsf-lite", "wgi-lite"])
+def test_frozen_stages_keep_the_statistics_that_came_with_their_weights(name, monkeypatch):
+    def with_statistics(self, *_):
+        built(self, *_)
+        self.body.bn1.running_mean.fill_(3)
+
+    built = MobileNetV3.__init__
+    monkeypatch.setattr(MobileNetV3, "__init__", with_statistics)
+    model = fastsod.create_model(name, pretrained_backbone=False, image_size=64)
+    freeze_statistics(model.train(), TrainConfig.of({"data": "x", "frozen_stages": 1}), 100)
+    model(*model.example_inputs(2))
+    assert all((encoder.body.bn1.running_mean == 3).all() for encoder in model.encoders())
 
 
 def fine_tune(command, scenes, unseen, out, *options):

@@ -204,10 +204,8 @@ class DMRA(Network):
         )
         self.attention = RecurrentAttention(config.fusion_width)
         for name, layer in list(self.named_modules()):
-            if isinstance(layer, nn.BatchNorm2d):
-                layer.reset_running_stats()  # ImageNet's do not describe these inputs.
-                if config.per_image_statistics:
-                    self.set_submodule(name, PerImageNorm(layer.num_features))
+            if config.per_image_statistics and isinstance(layer, nn.BatchNorm2d):
+                self.set_submodule(name, PerImageNorm(layer.num_features))
         self.finish(partial(nn.init.normal_, std=0.01))
 
     def prepare_for_blank_depth(self) -> None:
