@@ -1,8 +1,9 @@
 """The scores of monocular depth estimation."""
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any, Literal, get_args
+from typing import Any, Literal, NamedTuple, get_args
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,6 +14,7 @@ from fastsod.support.errors import InputError
 
 Alignment = Literal["none", "median", "scale-shift", "inverse"]
 NYU_SIZE, NYU_CROP = (480, 640), np.s_[45:471, 41:601]
+BLOCK = 2**13  # pixels that are scored at a time, so that their terms stay in the cache
 _ERRORS = {
     **{"rel": "rel", "sq_rel": "sq rel", "rms": "rms", "rms_log": "rms log"},
     **{"log10": "log10", "silog": "SILog"},
@@ -21,6 +23,29 @@ DEPTH_SCORES = {
     name: Score(heading, name in _ERRORS, (name,), np.asarray)
     for name, heading in (_ERRORS | {f"delta{k}": f"δ{k}" for k in (1, 2, 3)}).items()
 }
+
+
+class _Fit(NamedTuple):
+    """An estimate is aligned as scale · (estimate − centre) + shift."""
+
+    centre: float = 0
+    scale: float = 1
+    shift: float = 0
+
+
+def _blocks(*vectors: NDArray[Any]) -> Iterator[list[Values]]:
+    for start in range(0, len(vectors[0]), BLOCK):
+        yield [item[start : start + BLOCK].astype(np.float64, copy=False) for item in vectors]
+
+
+def _sums(depth: Values, truth: Values) -> list[float]:
+    """Over one block's pixels, of each term that a score averages."""
+    error, ratio = np.abs(depth - truth), depth / truth
+    logs, worse_ratio, relative = np.log(ratio), np.maximum(ratio, truth / depth), error / truth
+    scatter = (logs - logs.mean()) ** 2
+    terms = (logs, scatter, np.abs(logs), relative, relative * error, error**2)
+    within = (float(np.count_nonzero(worse_ratio < 1.25**k)) for k in (1, 2, 3))
+    return [truth.size, *(term.sum() for term in terms), *within]
 
 
 @dataclass(frozen=True)
@@ -40,19 +65,28 @@ class DepthProtocol:
         if self.align == "inverse" and self.max_depth == math.inf:
             raise InputError("aligning inverse depth needs a --max-depth")
 
-    def _aligned(self, estimate: Values, truth: Values) -> Values:
+    def _fit(self, estimate: NDArray[Any], truth: NDArray[Any]) -> _Fit:
         if self.align == "none":
-            return estimate
+            return _Fit()
         if self.align == "median":
-            if not (median := float(np.median(estimate))) > 0:
+            own, true = (float(np.median(item.astype(np.float64))) for item in (estimate, truth))
+            if not own > 0:
                 raise InputError("its median is not positive, so it cannot be scaled to the truth")
-            return estimate * (float(np.median(truth)) / median)
-        target = 1 / truth if self.align == "inverse" else truth
-        centred = estimate - estimate.mean()
-        is_constant = np.ptp(estimate) <= 1e-14 * np.abs(estimate).max()  # but for resizing
-        scale = 0 if is_constant else (centred * target).sum() / (centred * centred).sum()
-        fitted: Values = scale * centred + target.mean()
-        return 1 / np.maximum(fitted, 1 / self.max_depth) if self.align == "inverse" else fitted
+            return _Fit(scale=true / own)
+        centre, sums = float(estimate.mean(dtype=np.float64)), np.zeros(3)
+        for values, true_values in _blocks(estimate, truth):
+            centred = values - centre
+            target = 1 / true_values if self.align == "inverse" else true_values
+            sums += (centred * target).sum(), (centred * centred).sum(), target.sum()
+        low, high = float(estimate.min()), float(estimate.max())
+        is_constant = high - low <= 1e-14 * max(-low, high)  # but for resizing
+        return _Fit(centre, 0 if is_constant else sums[0] / sums[1], sums[2] / truth.size)
+
+    def _aligned(self, estimate: Values, fit: _Fit) -> Values:
+        depth: Values = fit.scale * (estimate - fit.centre) + fit.shift
+        if self.align == "inverse":
+            depth = 1 / np.maximum(depth, 1 / self.max_depth)
+        return depth.clip(self.min_depth, self.max_depth)
 
     def score(self, estimate: NDArray[Any], truth: NDArray[Any]) -> Values:
         """An image's `DEPTH_SCORES`, or NaN for each if no pixel counts."""
@@ -67,21 +101,21 @@ class DepthProtocol:
         valid = (truth > self.min_depth) & (truth < self.max_depth)
         if not valid.any():
             return np.full(len(DEPTH_SCORES), np.nan)
-        estimate, truth = (item[valid].astype(np.float64, copy=False) for item in (estimate, truth))
+        is_whole = valid.all()
+        estimate, truth = (item.ravel() if is_whole else item[valid] for item in (estimate, truth))
         if not np.isfinite(estimate).all():
             raise InputError("the estimate is not finite everywhere that there is ground truth")
-        depth = self._aligned(estimate, truth).clip(self.min_depth, self.max_depth)
-        error, ratio = np.abs(depth - truth), depth / truth
-        logs, worse_ratio = np.log(ratio), np.maximum(ratio, truth / depth)
-        relative = error / truth
-        return np.array(
-            [
-                *(relative.mean(), (relative * error).mean(), math.sqrt((error**2).mean())),
-                *(math.sqrt((logs**2).mean()), np.abs(logs).mean() / math.log(10)),
-                100 * logs.std(),
-                *(np.count_nonzero(worse_ratio < 1.25**k) / truth.size for k in (1, 2, 3)),
-            ]
+        fit = self._fit(estimate, truth)
+        sums = [_sums(self._aligned(own, fit), true) for own, true in _blocks(estimate, truth)]
+        counts, log_sums, *_ = columns = np.transpose(sums)
+        _, mean_log, scatter, absolute_log, rel, sq_rel, square, *within = (
+            columns.sum(axis=1) / truth.size
         )
+        # The variance within the blocks, and that between them.
+        variance = scatter + (counts * (log_sums / counts - mean_log) ** 2).sum() / truth.size
+        rms, rms_log, deviation = np.sqrt([square, variance + mean_log**2, variance])
+        log10 = absolute_log / math.log(10)
+        return np.array([rel, sq_rel, rms, rms_log, log10, 100 * deviation, *within])
 
 
 class DepthMetrics:

@@ -37,6 +37,14 @@ def test_each_alignment_undoes_its_own_ambiguity(align, estimate):
     assert scores(estimate, TRUTH, "none")["rel"] > 0.1
 
 
+@pytest.mark.parametrize("align", ["none", "median", "scale-shift", "inverse"])
+def test_the_scores_do_not_depend_on_the_blocks(align, monkeypatch):
+    estimate = np.random.default_rng(1).uniform(1, 3, TRUTH.shape) * TRUTH
+    whole = scores(estimate, TRUTH, align, max_depth=8)
+    monkeypatch.setattr("fastsod.metrics.depth.BLOCK", 5)
+    assert scores(estimate, TRUTH, align, max_depth=8) == pytest.approx(whole, rel=1e-12)
+
+
 def test_a_constant_estimate_of_another_size_becomes_the_mean():
     assert scores(np.full((5, 7), 0.1), TRUTH, "scale-shift")["rms"] == pytest.approx(TRUTH.std())
 
