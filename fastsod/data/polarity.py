@@ -149,5 +149,7 @@ def against_the_rest(evidence: Sequence[Evidence], polarity: Polarity) -> list[i
     )
     if ((sign * contrast < 0) & ~is_outlier).mean() > MILD_SHARE:
         is_outlier &= ~np.isnan(of_object)
+    # An object may lie behind its surroundings, as in a doorway, above a floor that is as usual.
+    is_outlier &= ~(sign * of_bottom > CLEAR_CONTRAST)
     both_cues_oppose = (sign * of_object < -CLEAR_CONTRAST) & (sign * of_bottom < 0)
     return [int(place) for place in np.flatnonzero(is_outlier | both_cues_oppose)]

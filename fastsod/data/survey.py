@@ -90,4 +90,4 @@ def doubtful_depth(dataset: Dataset, findings: Sequence[Findings]) -> list[str]:
     ]
     evidence = [item.evidence for _, item in read if item.evidence]
     inverted = polarity.against_the_rest(evidence, dataset.reading.polarity)
-    return doubts + [f"{read[at][0]} has the opposite polarity to its folder" for at in inverted]
+    return doubts + [f"{read[at][0]} looks inverted beside its folder" for at in inverted]

@@ -63,13 +63,13 @@ def test_labels_that_read_well_but_would_mislead_are_problems(command, train_bri
     summary, _, problems = command("inspect", data, fails="Problems: 3").partition("Problems")
     assert f"1 maps resized to their photo: {data / 'masks/0009.png'}" in summary
     for named in (
-        "0003.png has the opposite polarity",
+        "0003.png looks inverted",
         "0005.png is constant",
         "0007.png has no level",
     ):
         assert named in problems
     shutil.rmtree(data / "masks")
-    command("inspect", data, fails="0003.png has the opposite polarity")
+    command("inspect", data, fails="0003.png looks inverted")
 
 
 def test_a_dataset_of_empty_masks_is_refused(command, train_briefly, scenes, tmp_path):

@@ -12,7 +12,7 @@ import fastsod
 from fastsod.data.dataset import Reading
 from fastsod.data.demo import write_scenes
 from fastsod.data.depth import read_map_header, read_raw_depth, scale_depth
-from fastsod.data.polarity import Polarity
+from fastsod.data.polarity import Evidence, Polarity, against_the_rest
 from tests.datasets import open_one
 from tests.pictures import pixels
 from tests.real_data import real_data
@@ -192,3 +192,9 @@ def test_real_maps_read_alike_when_inverted(name):
     for sample in open_one(real_data(f"rgbd/{name}")).samples:
         inverted = scale_depth(~read_raw_depth(sample.depth), "dark").nearness
         assert np.abs(inverted - sample.read_depth().nearness).mean() < 1e-3, sample.depth
+
+
+def test_an_object_behind_its_surroundings_does_not_make_a_map_inverted():
+    usual = [Evidence(True, False, 0.9 + index / 100, 1.2) for index in range(20)]
+    doorway, inverted = Evidence(True, False, -1, 1.1), Evidence(True, False, -1, -0.1)
+    assert against_the_rest([doorway, inverted, *usual], Polarity.given("bright")) == [1]
