@@ -137,6 +137,7 @@ PYBIND11_MODULE(FASTSOD_MODULE, module) {
   expose(module, "enlarge", OnTeam<enlarge>::call);
   expose(module, "apply_colour_rules", OnTeam<apply_colour_rules>::call);
   expose(module, "estimate_foreground", OnTeam<estimate_foreground>::call);
+  expose(module, "composite", OnTeam<composite>::call);
   expose(module, "remove_regions", remove_regions);
 
   module.attr("MULTIPLIES_BFLOAT") = kMultipliesBfloat;

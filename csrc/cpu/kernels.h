@@ -237,6 +237,8 @@ void apply_colour_rules(const float* rules, Size from, const uint8_t* photo, uin
 // The object's own colours, without the background's share of them. `cell` is 2 or 4.
 void estimate_foreground(const uint8_t* photo, const uint8_t* alpha, uint8_t* rgba, Size size,
                          int64_t cell, int threads);
+// Mixes a cut-out into an RGB picture of its size, by its opacity.
+void composite(const uint8_t* rgba, uint8_t* ground, Size size, int threads);
 // Sets to `ground`, which is 0 or 255, each connected region whose largest or total distance from
 // that level is too small.
 void remove_regions(uint8_t* map, Size size, int64_t ground, int64_t least_peak, double least_mass);

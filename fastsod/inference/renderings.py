@@ -122,7 +122,7 @@ class Prediction:
         if style.background not in (None, BLUR):
             self.convert_to_srgb()
         assert self._photo is not None
-        return finish_cut_out(self.cut_out(), self._photo.flattened(), style)
+        return finish_cut_out(self.cut_out(), self._photo.flattened(), style, self._threads)
 
     def overlay(self) -> NDArray[np.uint8]:
         assert self._photo is not None

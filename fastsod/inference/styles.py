@@ -10,6 +10,7 @@ from PIL import Image, ImageColor, ImageFilter, ImageOps
 from fastsod.data.colour import to_srgb
 from fastsod.data.photos import Photo
 from fastsod.data.shrinking import resize
+from fastsod.runtime.matting import composite
 from fastsod.support.errors import InputError
 
 BLUR = "blur"
@@ -79,44 +80,38 @@ class Style:
         return f".{name}" if is_video else PICTURE_SUFFIXES[name]
 
 
-def _blurred_background(photo: Levels, alpha: Levels) -> Image.Image:
+def _blurred_background(photo: Levels, alpha: Levels, threads: int) -> Levels:
     """Blurred without the object, which would otherwise leave a halo of its colours."""
     height, width = (max(1, length * BLUR_SIDE // max(alpha.shape)) for length in alpha.shape)
-    small = Image.fromarray(resize(photo, (height, width), "area"))
-    clear = Image.fromarray(255 - resize(alpha, (height, width), "area"))
+    small = Image.fromarray(resize(photo, (height, width), "area", threads))
+    clear = Image.fromarray(255 - resize(alpha, (height, width), "area", threads))
     blur = ImageFilter.GaussianBlur(BLUR_RADIUS)
     small.putalpha(clear.point(lambda level: max(level, 8)))
     blurred = small.convert("RGBa").filter(blur).convert("RGBA").convert("RGB")
-    return blurred.resize(alpha.shape[::-1], Image.Resampling.BILINEAR)
+    return resize(np.asarray(blurred), (alpha.shape[0], alpha.shape[1]), "bilinear", threads)
 
 
-def _subject_box(alpha: Levels, margin: float) -> tuple[int, int, int, int]:
-    """Left, top, right and bottom, within the photo. Without a subject, all of it."""
+def _subject_window(alpha: Levels, margin: float) -> tuple[slice, slice]:
+    """Its rows and columns, within the photo. Without a subject, all of it."""
     height, width = alpha.shape
     left, top, right, bottom = Image.fromarray(alpha).getbbox() or (0, 0, width, height)
     room = round(margin * max(right - left, bottom - top))
-    return (
-        max(left - room, 0),
-        max(top - room, 0),
-        min(right + room, width),
-        min(bottom + room, height),
-    )
+    return np.s_[max(top - room, 0) : bottom + room, max(left - room, 0) : right + room]
 
 
-def finish_cut_out(rgba: Levels, photo: Levels, style: Style) -> Levels:
+def finish_cut_out(rgba: Levels, photo: Levels, style: Style, threads: int = 1) -> Levels:
     """RGBA, or RGB on a background. A picture fills the result, and is cut to its shape."""
-    if style.background is None and style.margin is None:
-        return rgba
-    alpha, cut = np.ascontiguousarray(rgba[..., 3]), Image.fromarray(rgba)
-    box = None if style.margin is None else _subject_box(alpha, style.margin)
-    cut = cut.crop(box)
+    window = np.s_[:, :] if style.margin is None else _subject_window(rgba[..., 3], style.margin)
+    cut = np.ascontiguousarray(rgba[window])
     if style.background is None:
-        return np.array(cut)
+        return cut
+    height, width, _ = cut.shape
     if isinstance(style.background, Image.Image):
-        ground = ImageOps.fit(style.background, cut.size)
+        ground = np.array(ImageOps.fit(style.background, (width, height)))
     elif isinstance(style.background, tuple):
-        ground = Image.new("RGB", cut.size, style.background)
+        ground = np.tile(np.array(style.background * width, np.uint8), height)
+        ground = ground.reshape(height, width, 3)
     else:
-        ground = _blurred_background(photo, alpha).crop(box)
-    ground.paste(cut, mask=cut)
-    return np.array(ground)
+        ground = np.ascontiguousarray(_blurred_background(photo, rgba[..., 3], threads)[window])
+    composite(cut, ground, threads)
+    return ground

@@ -72,6 +72,16 @@ def estimate_foreground(photo: Levels, alpha: Levels, threads: int = 1) -> Level
     return rgba
 
 
+def composite(rgba: Levels, ground: Levels, threads: int = 1) -> None:
+    """Mix a cut-out into a dense (H, W, 3) picture, by its opacity."""
+    if (backend := current_backend()) == "reference":
+        share = rgba[..., 3:] / np.float32(255)
+        ground[:] = np.rint(share * rgba[..., :3] + (1 - share) * ground)
+        return
+    size = Size(*ground.shape[:2])
+    cpu_extension(backend).composite(np.ascontiguousarray(rgba), ground, size, threads)
+
+
 def remove_regions(alpha: Levels, ground: int, least_peak: int, least_mass: float) -> None:
     """Set to `ground`, 0 or 255, each connected region that stands out too little from that level.
 

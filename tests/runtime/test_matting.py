@@ -45,6 +45,18 @@ def test_the_regions_kernel_is_its_reference(target, size, ground):
     np.testing.assert_array_equal(actual, expected)
 
 
+@pytest.mark.parametrize("target", CPP)
+@pytest.mark.parametrize("size", SIZES, ids=str)
+def test_the_compositing_kernel_is_its_reference(target, size):
+    random = np.random.default_rng(0)
+    rgba, ground = (random.integers(0, 256, (*size, count), np.uint8) for count in (4, 3))
+    with fastsod.use_backend("reference"):
+        matting.composite(rgba, expected := ground.copy())
+    with fastsod.use_backend(target.backend):
+        matting.composite(rgba, ground, threads=3)
+    np.testing.assert_array_equal(ground, expected)
+
+
 def test_a_green_screen_leaves_no_rim():
     rows, columns = np.ogrid[-100:100, -150:150]
     alpha = (255 * (70 - np.hypot(rows, columns)) / 12).clip(0, 255).astype(np.uint8)

@@ -176,4 +176,19 @@ void estimate_foreground(const uint8_t* photo, const uint8_t* alpha, uint8_t* rg
   for_enlarged_rows(cells.values.get(), kColours, cells.size, size, threads, write_row);
 }
 
+void composite(const uint8_t* rgba, uint8_t* ground, Size size, int threads) {
+  share_rows(size.height, 4 * size.width, threads, [=](Range rows, int64_t) {
+    const uint8_t* cut = rgba + 4 * rows.begin * size.width;
+    uint8_t* out = ground + 3 * rows.begin * size.width;
+    for_lanes((rows.end - rows.begin) * size.width, [=](int64_t i) {
+      const uint16_t opacity = cut[4 * i + 3], rest = 255 - opacity;
+#pragma GCC unroll 3
+      for (int colour = 0; colour < 3; ++colour) {
+        const uint16_t sum = cut[4 * i + colour] * opacity + out[3 * i + colour] * rest + 128;
+        out[3 * i + colour] = uint16_t(sum + (sum >> 8)) >> 8;  // a rounded division by 255
+      }
+    });
+  });
+}
+
 }  // namespace fastsod
