@@ -64,6 +64,21 @@ def test_the_cache_and_the_threads_follow_a_containers_quota(container):
     assert _cache_bytes(TrainConfig.of({"data": "demo"}), Processes()) == 1e8
 
 
+def test_a_progress_bar_leaves_no_start_method_and_no_thread():
+    script = """
+import multiprocessing, threading
+from fastsod.support import progress
+progress._seconds_between_lines = lambda: 0
+print(*progress.progress("abc", "Reading", 3), threading.active_count())
+multiprocessing.set_start_method("spawn")
+"""
+    done = subprocess.run(
+        [sys.executable, "-c", script], capture_output=True, text=True, check=True
+    )
+    assert done.stdout == "a b c 1\n"
+    assert "3/3" in done.stderr
+
+
 def test_a_predictor_works_in_a_forked_worker():
     script = """
 import multiprocessing, numpy, torch, fastsod

@@ -2,15 +2,17 @@
 
 import logging
 import sys
+import time
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
-from typing import Any, TypeVar
-
-from tqdm import tqdm
+from contextlib import ExitStack, contextmanager
+from functools import cache
+from typing import TYPE_CHECKING, Any
 
 from fastsod.support.aliases import Record
 
-Item = TypeVar("Item")
+if TYPE_CHECKING:
+    from tqdm import tqdm
+
 _options: Record = {}
 
 
@@ -32,23 +34,42 @@ def quiet_loggers(*names: str) -> Iterator[None]:
             logger.setLevel(level)
 
 
+@cache
+def _bar_class() -> "type[tqdm[Any]]":
+    from tqdm.std import TqdmDefaultWriteLock, tqdm  # type: ignore[attr-defined]
+
+    # tqdm's own lock would fix the host's multiprocessing start method, and start a helper process.
+    # Its monitor is a thread that never ends.
+    settings = {"_lock": TqdmDefaultWriteLock.th_lock, "monitor_interval": 0}
+    return type("Bar", (tqdm,), settings)
+
+
+def _seconds_between_lines() -> float:
+    return 0.2 if sys.stderr.isatty() else 15
+
+
 def print_above_bars(report: Callable[[str], None]) -> Callable[[str], None]:
     def print_line(text: str) -> None:
-        with tqdm.external_write_mode():
+        with _bar_class().external_write_mode():
             report(text)
 
     return print_line
 
 
 def progress_bar(description: str, total: float, **options: Any) -> "tqdm[Any]":
-    on_terminal = sys.stderr.isatty()
-    seconds = 0.2 if on_terminal else 15
-    options |= _options
-    return tqdm(desc=description, total=total, delay=seconds, mininterval=seconds, **options)
+    seconds = _seconds_between_lines()
+    options = {"delay": seconds, "mininterval": seconds, "miniters": 0} | options | _options
+    return _bar_class()(desc=description, total=total, **options)
 
 
 def progress[Item](items: Iterable[Item], description: str, total: int) -> Iterator[Item]:
-    with progress_bar(description, total, unit="image", leave=False) as bar:
-        for item in items:
+    """Short work gets no bar, and so does not wait for tqdm to be imported."""
+    due, bar = time.monotonic() + _seconds_between_lines(), None
+    with ExitStack() as stack:
+        for done, item in enumerate(items, 1):
             yield item
-            bar.update()
+            if bar is not None:
+                bar.update()
+            elif done < total and time.monotonic() > due:
+                options: Record = {"unit": "image", "leave": False, "initial": done, "delay": 0}
+                bar = stack.enter_context(progress_bar(description, total, **options))
