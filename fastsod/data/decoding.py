@@ -9,7 +9,7 @@ from functools import cache
 from io import BufferedReader
 from pathlib import Path
 from types import ModuleType
-from typing import Any, BinaryIO, NamedTuple, TypeVar
+from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -37,7 +37,6 @@ _TIFF_SUFFIXES = (".tif", ".tiff")
 
 Size = tuple[int, int]  # height, width
 Values = NDArray[Any]  # of any integer or floating type
-Scalar = TypeVar("Scalar", bound=np.generic)
 
 
 class Header(NamedTuple):

@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Literal, NamedTuple, TypeVar
+from typing import Literal, NamedTuple
 
 from fastsod.data.listing import (
     DEPTH_SUFFIXES,
@@ -19,7 +19,6 @@ from fastsod.data.listing import (
 from fastsod.data.splits import LIST_SUFFIXES, TABLE_SUFFIXES
 from fastsod.support.errors import InputError, name_some, noting, raise_problems
 
-Item = TypeVar("Item")
 Purpose = Literal["train", "val"]
 
 # A name takes the first role or part that has one of its words: depth_real is depth.
@@ -169,7 +168,9 @@ class LayoutFinder:
                 )
         return {role: first for role, (first,) in candidates.items()}
 
-    def _for_purpose(self, parts: Sequence[tuple[str | None, Item]], folder: Path) -> list[Item]:
+    def _for_purpose[Item](
+        self, parts: Sequence[tuple[str | None, Item]], folder: Path
+    ) -> list[Item]:
         if self.purpose is None or self.split == "all":
             return [item for _, item in parts]
         present = {part for part, _ in parts}

@@ -3,11 +3,8 @@
 import os
 from collections.abc import Collection, Sequence
 from pathlib import Path
-from typing import TypeVar
 
 from fastsod.support.errors import InputError, name_some
-
-Item = TypeVar("Item")
 
 IMAGE_SUFFIXES = (
     *(".png", ".apng", ".jpg", ".jpeg", ".jpe", ".jfif", ".mpo", ".heic", ".heif", ".hif", ".avif"),

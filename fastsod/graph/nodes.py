@@ -2,7 +2,7 @@
 
 import operator
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 from torch import fx
@@ -10,19 +10,17 @@ from torch.nn import functional as F
 
 from fastsod.graph.capture import in_place
 from fastsod.ops.layers.batch_norm import batch_norm_act
-from fastsod.ops.layers.conv import conv2d, linear
+from fastsod.ops.layers.conv import conv2d
 from fastsod.ops.layers.max_pool import max_pool2d
 from fastsod.ops.layers.resize import interpolate
 
 Function = Callable[..., Any]
-Item = TypeVar("Item")
 # By the name of a function or method. Each gives a new tensor, which is no view of another.
 _ALLOCATING = {
     *("conv2d", "linear", "batch_norm", "cat", "max_pool2d", "add", "sub", "mul", "truediv"),
     *("relu", "relu6", "hardtanh", "leaky_relu", "prelu", "hardswish", "silu", "gelu", "sigmoid"),
     *("new_empty", "new_zeros", "empty_like", "zeros_like", "clone", "layer_norm", "group_norm"),
 }
-OUR_LAYERS = (conv2d, linear, batch_norm_act, max_pool2d, interpolate)
 
 
 def name_of(node: fx.Node) -> str:

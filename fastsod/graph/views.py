@@ -4,7 +4,7 @@ import copy
 from collections.abc import Callable, Hashable
 from contextvars import ContextVar
 from functools import cache, wraps
-from typing import Any, Protocol, TypeVar, cast
+from typing import Any, Protocol, cast
 
 import torch
 from torch import Tensor, fx, nn
@@ -16,7 +16,6 @@ from fastsod.graph.nests import Nest, UntraceableError, flatten
 from fastsod.graph.program import Program, is_channels_last
 from fastsod.support.errors import InputError
 
-Module = TypeVar("Module", bound=nn.Module)
 MOST_TRACES = 32  # of one module. Past that, its calls or its settings keep changing.
 _OPAQUE = (
     torch.jit.ScriptModule,

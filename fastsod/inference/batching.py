@@ -6,7 +6,6 @@ another. Only when there are fewer pictures than threads do several share one.
 
 import itertools
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
-from typing import TypeVar
 
 from fastsod.data.dataset import Sample
 from fastsod.inference.engine import RESIDENT, Prepared
@@ -15,9 +14,6 @@ from fastsod.inference.renderings import Prediction
 from fastsod.inference.stand_in_depth import StandIn, zeros
 from fastsod.support.aliases import Array
 from fastsod.support.threads import map_in_threads
-
-Item = TypeVar("Item")
-Result = TypeVar("Result")
 
 PIXELS_IN_FLIGHT = 120_000_000
 

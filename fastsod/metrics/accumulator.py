@@ -4,7 +4,7 @@ import copy
 import threading
 from collections.abc import Callable, Iterable, Mapping
 from functools import wraps
-from typing import Self, TypeVar, cast
+from typing import Self, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,8 +17,6 @@ from fastsod.score_rows import COLUMNS, CURVES, LEVELS, SCALARS, Protocol, score
 from fastsod.support.aliases import Array, Record
 from fastsod.support.errors import InputError
 from fastsod.support.host import usable_cores
-
-Method = TypeVar("Method", bound=Callable[..., object])
 
 ILLEGAL_VALUES = (
     "a float pred must lie in [0, 1] (apply a sigmoid to logits), and nothing may be NaN"

@@ -5,7 +5,6 @@ import inspect
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TypeVar
 
 import torch
 from torch import Tensor, nn
@@ -18,7 +17,6 @@ from fastsod.support.errors import InputError
 OWN = "own"  # the architecture of every such network
 DEFAULT_IMAGE_SIZE = 256
 ENCODER_NAMES = ("encoder", "backbone")
-Module = TypeVar("Module", bound=nn.Module)
 Source = str | nn.Module | Callable[[], nn.Module]  # FILE.py:NAME, a module, or what makes one
 
 

@@ -1,11 +1,9 @@
 """The register of model families and their presets."""
 
 from collections.abc import Callable, Mapping
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 from fastsod.models.network import ModelConfig, Network
-
-Registered = TypeVar("Registered", bound=type[Network])
 
 
 class Family(NamedTuple):
@@ -17,7 +15,9 @@ FAMILIES: dict[str, Family] = {}  # by `ModelConfig.architecture`
 PRESETS: dict[str, ModelConfig] = {}  # by the name that --model takes
 
 
-def register_family(presets: Mapping[str, ModelConfig]) -> Callable[[Registered], Registered]:
+def register_family[Registered: type[Network]](
+    presets: Mapping[str, ModelConfig],
+) -> Callable[[Registered], Registered]:
     """Decorates a `Network`, which these presets' architectures then stand for."""
 
     def register(network: Registered) -> Registered:

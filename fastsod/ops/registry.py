@@ -3,7 +3,7 @@
 import operator
 from collections.abc import Callable
 from functools import wraps
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
 import torch
 from torch import Tensor
@@ -13,7 +13,6 @@ from torch.overrides import handle_torch_function, has_torch_function
 from fastsod.support import host
 
 Function = Callable[..., Any]
-Marked = TypeVar("Marked", bound=Function)
 Context = Any  # autograd's, on which an op keeps what it likes
 Shape = torch.Size
 _PLAIN = (Tensor, torch.nn.Parameter)

@@ -3,12 +3,8 @@
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import TypeVar
 
 from fastsod.support.host import usable_cores
-
-Item = TypeVar("Item")
-Result = TypeVar("Result")
 
 
 def map_in_threads[Item, Result](
