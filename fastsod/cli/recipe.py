@@ -14,5 +14,7 @@ def recipe(name: str | None) -> None:
     if name is not None:
         click.echo(find_recipe(name).read_bytes(), nl=False)
         return
+    width = max(map(len, SHIPPED))
     for shipped, path in SHIPPED.items():
-        click.echo(f"{shipped:12}{path.read_text('utf-8').splitlines()[0].removeprefix('#')}")
+        summary = path.read_text("utf-8").splitlines()[0].removeprefix("# ")
+        click.echo(f"{shipped:{width}}  {summary}")

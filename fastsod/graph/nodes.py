@@ -41,6 +41,11 @@ def calls(node: object, *functions: Function) -> bool:
     return isinstance(node, fx.Node) and any(node.target is function for function in functions)
 
 
+def is_normalised(node: fx.Node) -> bool:
+    """Whether it takes one of a BatchNorm's two results: the map, or its recipe."""
+    return calls(node, operator.getitem) and calls(node.args[0], batch_norm_act)
+
+
 def written_by(node: fx.Node) -> list[fx.Node]:
     """The values that it changes in place."""
     name = str(getattr(node.target, "__name__", node.target))
@@ -63,8 +68,7 @@ def is_private(node: fx.Node) -> bool:
         return False
     if written := written_by(node):
         return all(map(is_private, written))
-    is_normalised = calls(node, operator.getitem) and calls(node.args[0], batch_norm_act)
-    return is_normalised or name_of(node) in _ALLOCATING
+    return is_normalised(node) or name_of(node) in _ALLOCATING
 
 
 def has_visible_writes(graph: fx.Graph) -> bool:
@@ -135,7 +139,6 @@ def channels_of(node: fx.Node) -> int | None:
         return next(iter(weight_shape(node)), None)
     if calls(node, max_pool2d, interpolate):
         return channels_of(argument(node, "features"))
-    is_normalised = calls(node, operator.getitem) and calls(node.args[0], batch_norm_act)
-    if is_normalised or calls(node, F.relu, F.gelu, F.silu, torch.relu):
+    if is_normalised(node) or calls(node, F.relu, F.gelu, F.silu, torch.relu):
         return channels_of(node.all_input_nodes[0])
     return None

@@ -18,12 +18,6 @@ from fastsod.support.threads import map_in_threads
 PIXELS_IN_FLIGHT = 120_000_000
 
 
-def _batches[Item](items: Iterable[Item], size: int) -> Iterator[list[Item]]:
-    remaining = iter(items)
-    while batch := list(itertools.islice(remaining, size)):
-        yield batch
-
-
 def predict_each[Item, Result](
     predictor: Predictor,
     items: Iterable[Item],
@@ -53,7 +47,7 @@ def predict_each[Item, Result](
 
     ahead = min(4 * workers, fitting // size)
     return itertools.chain.from_iterable(
-        map_in_threads(work, _batches(items, size), ahead, workers)
+        map_in_threads(work, itertools.batched(items, size), ahead, workers)
     )
 
 

@@ -16,7 +16,7 @@ from fastsod.data.pairing import find_partners
 from fastsod.inference.finding import Group, Walker
 from fastsod.inference.predictor import Predictor
 from fastsod.inference.results import SOFTWARE, Output, is_in_the_way, is_result, kept_files
-from fastsod.inference.styles import PICTURE_SUFFIXES, VIDEO_FORMATS, Style
+from fastsod.inference.styles import PICTURE_SUFFIXES, VIDEO_FORMATS, Style, format_named
 from fastsod.inference.video_reading import is_animation, read_clip
 from fastsod.support.errors import InputError, name_some, noting, raise_problems
 from fastsod.support.progress import progress
@@ -78,7 +78,7 @@ def _check_outputs(jobs: Sequence[Job], inputs: Sequence[Path]) -> None:
 
 def format_of_file(out: Path) -> str | None:
     """The format that an --out asks for, if it names a file and not a folder."""
-    name = out.suffix[1:].lower().replace("jpg", "jpeg")
+    name = format_named(out.suffix)
     return name if name in (*PICTURE_SUFFIXES, *VIDEO_FORMATS) and not out.is_dir() else None
 
 

@@ -19,6 +19,7 @@ from PIL import ExifTags, Image, PngImagePlugin
 
 from fastsod.data.decoding import decoder_errors, open_file
 from fastsod.data.photos import Photo
+from fastsod.inference.styles import format_named
 from fastsod.support.aliases import Record
 from fastsod.support.errors import InputError
 from fastsod.support.files import replacing
@@ -113,7 +114,7 @@ def _saving_options(name: str, is_grey: bool) -> Record:
 
 
 def write_picture(output: Output, pixels: NDArray[np.uint8], icc_profile: bytes | None) -> None:
-    name = output.path.suffix[1:].lower().replace("jpg", "jpeg")
+    name = format_named(output.path.suffix)
     if max(pixels.shape[:2]) > LARGEST_SIDES.get(name, 2**31):
         raise InputError(f"{output.source} is too large for {name.upper()}; use --format png")
     if name == "jpeg" and pixels.shape[2:] == (4,):

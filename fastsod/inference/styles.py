@@ -25,6 +25,11 @@ Background = Colour | Image.Image | str  # The only text is BLUR.
 Levels = NDArray[np.uint8]
 
 
+def format_named(word: str) -> str:
+    """From a file's suffix, or a name that the user gave."""
+    return word.removeprefix(".").lower().replace("jpg", "jpeg")
+
+
 def parse_colour(text: str) -> Colour | None:
     """A CSS name, #rrggbb or rgb(r, g, b)."""
     try:

@@ -62,7 +62,8 @@ def test_the_rgbd_recipes_equal_the_papers_summed_loss(
 
 
 def test_a_printed_recipe_can_be_changed_and_overridden(command, train_briefly, scenes, tmp_path):
-    assert "dmsf-stage2" in command("recipe")
+    assert "dmsf-stage2" in (listed := command("recipe"))
+    assert all(line.endswith(".") for line in listed.splitlines())
     text = command("recipe", "wgi").replace("momentum = 0.9", "momentum = 0.5")
     (tmp_path / "copy.toml").write_text(text, "utf-8-sig", newline="\r\n")
     (tmp_path / "mine.toml").write_text('base = "copy.toml"\nseed = 7\nzoom = 2\nrotation = 1')

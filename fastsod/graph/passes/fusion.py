@@ -5,7 +5,16 @@ import operator
 from torch import fx
 from torch.fx.node import Argument
 
-from fastsod.graph.nodes import argument, call_before, calls, name_of, only_user, operands, replace
+from fastsod.graph.nodes import (
+    argument,
+    call_before,
+    calls,
+    is_normalised,
+    name_of,
+    only_user,
+    operands,
+    replace,
+)
 from fastsod.ops.layers.activation import ACTIVATIONS
 from fastsod.ops.layers.batch_norm import batch_norm_act
 from fastsod.ops.layers.conv import conv2d
@@ -15,8 +24,8 @@ def _layer_of(result: object) -> fx.Node | None:
     """The convolution or BatchNorm that gives this result."""
     if not isinstance(result, fx.Node):
         return None
-    if calls(result, operator.getitem) and calls(layer := result.args[0], batch_norm_act):
-        return layer if isinstance(layer, fx.Node) else None
+    if is_normalised(result):
+        return result.all_input_nodes[0]
     return result if calls(result, conv2d) else None
 
 

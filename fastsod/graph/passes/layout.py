@@ -1,10 +1,8 @@
 """Keeping the channels-last maps of our kernels from code that expects NCHW, such as `view`."""
 
-import operator
-
 from torch import Tensor, fx
 
-from fastsod.graph.nodes import call_before, calls, name_of, written_by
+from fastsod.graph.nodes import call_before, calls, is_normalised, name_of, written_by
 from fastsod.ops.layers.batch_norm import batch_norm_act
 from fastsod.ops.layers.conv import conv2d
 from fastsod.ops.layers.max_pool import max_pool2d
@@ -33,12 +31,11 @@ def restore_contiguity(graph: fx.Graph, may_copy: bool) -> None:
     """Unless `may_copy`, a map is converted where it is made, so that all its users share one."""
     channels_last: set[fx.Node] = set()
     for node in list(graph.nodes):
-        is_normalised = calls(node, operator.getitem) and calls(node.args[0], batch_norm_act)
         inherits = name_of(node) in _ANY_LAYOUT and not channels_last.isdisjoint(
             node.all_input_nodes
         )
         is_ours = calls(node, conv2d, max_pool2d, interpolate) or (
-            is_normalised and node.args[1] == 0
+            is_normalised(node) and node.args[1] == 0
         )
         if calls(node, batch_norm_act) or not (is_ours or inherits):
             continue

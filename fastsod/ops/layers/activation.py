@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 
+import torch
 from torch import Tensor
 from torch.nn import functional as F
 
@@ -33,6 +34,13 @@ def activate(
 
 def has_one_slope(slope: Slope) -> bool:
     return not isinstance(slope, Tensor) or slope.numel() == 1
+
+
+def slope_tensor(slope: Slope, like: Tensor) -> Tensor | None:
+    """As a registered op takes it. A number is kept in fp32, whatever the layer's dtype."""
+    if isinstance(slope, float | int):
+        return like.new_full((1,), slope, dtype=torch.float32)
+    return slope
 
 
 def for_kernel(activation: str, slope: Slope) -> Activation:

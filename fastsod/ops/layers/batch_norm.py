@@ -8,7 +8,14 @@ from torch.nn import functional as F
 
 from fastsod.ops.checks import check_tensor
 from fastsod.ops.dispatch import REFERENCE, choose_backend, launch
-from fastsod.ops.layers.activation import IDENTITY, Slope, activate, for_kernel, has_one_slope
+from fastsod.ops.layers.activation import (
+    IDENTITY,
+    Slope,
+    activate,
+    for_kernel,
+    has_one_slope,
+    slope_tensor,
+)
 from fastsod.ops.layers.maps import dense_map, is_like, not_a_map, pixel_sizes
 from fastsod.ops.registry import Context, overridable, register
 from fastsod.ops.tensors import as_dtype, dense_float, empty_map, needs_grad
@@ -84,8 +91,7 @@ def batch_norm_act(
         stock = (running_mean, running_var, weight, bias, training, momentum, eps)
         out, _ = batch_norm_act(features, *stock, statistics=statistics)
         return activate(out, activation, slope, residual), None
-    if isinstance(slope, float | int):
-        slope = features.new_full((1,), slope, dtype=torch.float32)
+    slope = slope_tensor(slope, features)
     if not training:
         if statistics is None:
             statistics = running_statistics(running_mean, running_var, weight, bias, eps)

@@ -10,7 +10,7 @@ from fastsod.native.extensions import cpu_extension
 from fastsod.native.structs import ConvSizes, Part
 from fastsod.ops.checks import check_tensor
 from fastsod.ops.dispatch import launch
-from fastsod.ops.layers.activation import IDENTITY, Slope, for_kernel
+from fastsod.ops.layers.activation import IDENTITY, Slope, for_kernel, slope_tensor
 from fastsod.ops.layers.batch_norm import apply_statistics
 from fastsod.ops.layers.maps import dense_map, is_bfloat
 from fastsod.ops.registry import Context, Shape, register
@@ -103,8 +103,7 @@ def convolve_packed(
         sizes = _sizes(parts[0], weight.shape, stride, dilation, is_packed=True)
         if (packed := cache.get(key := (backend, sizes.tile, sizes.is_bfloat))) is None:
             packed = cache[key] = _packed(weight, sizes, backend)
-    if isinstance(slope, float | int):
-        slope = weight.new_full((1,), slope, dtype=torch.float32)
+    slope = slope_tensor(slope, weight)
     out: Tensor = _inference_op(
         list(parts), weight, packed, bias, residual, stride, dilation, activation, slope, backend
     )

@@ -5,7 +5,7 @@ from torch import Tensor
 
 from fastsod.ops.checks import check_tensor
 from fastsod.ops.dispatch import launch
-from fastsod.ops.layers.activation import Slope, for_kernel
+from fastsod.ops.layers.activation import Slope, for_kernel, slope_tensor
 from fastsod.ops.layers.maps import dense_map, window_sizes
 from fastsod.ops.registry import Context, Shape, register
 from fastsod.ops.tensors import dense_float, empty_map
@@ -25,8 +25,7 @@ def convolve(
     cache = {} if cache is None else cache
     if "taps" not in cache:
         cache["taps"] = dense_float(weight.squeeze(1).permute(1, 2, 0))
-    if isinstance(slope, float | int):
-        slope = weight.new_full((1,), slope)
+    slope = slope_tensor(slope, weight)
     out: Tensor = _forward_op(
         dense_map(features), cache["taps"], bias, slope, activation, stride, backend
     )
