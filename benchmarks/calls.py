@@ -26,6 +26,7 @@ def calls_on(photo, predictors):
     return {
         "`Predictor`": partial(bundled, photo),
         "`Predictor`, `accurate`": partial(predictors["accurate"], photo),
+        "`Predictor`, `bundled-rgbd`": partial(predictors["bundled-rgbd"], photo, depth),
         "`mask`": partial(bundled.mask, photo),
         "`estimate_depth`": partial(bundled.estimate_depth, photo),
         "`cut_out`": partial(bundled.cut_out, photo),
@@ -38,7 +39,9 @@ def calls_on(photo, predictors):
 def rows():
     loads = {f"`load_model`, `{name}`": partial(load_model, name) for name in SHIPPED_WEIGHTS}
     yield from starmap(Row, milliseconds(loads, 3).items())
-    predictors = {name: fastsod.Predictor(name, "cpu") for name in SHIPPED_WEIGHTS}
+    predictors = {
+        name: fastsod.Predictor(name, "cpu", "auto", "bright") for name in SHIPPED_WEIGHTS
+    }
     example = Image.open(Path(__file__).parents[1] / "docs/example.jpg")
     example = example.crop((0, 0, example.width // 4, example.height))
     for size in SIZES:

@@ -34,6 +34,7 @@ COMMANDS = {
     "`predict`, {count} photos": "predict data/images --out {out}",
     f"`predict`, {LARGE_COUNT} of 4000×3000": "predict large --out {out}",
     f"`predict`, {FRAME_COUNT} frames of 1920×1080": "predict clip.mp4 --out {out}",
+    f"`predict --depth`, {SCENE_COUNT} scenes": "predict scenes --depth scenes/depth --out {out}",
     "Cut-outs of the {count}": "predict data/images --save cutout --out {out}",
     f"Cut-outs of the {LARGE_COUNT}": "predict large --save cutout --out {out}",
     "Cut-outs of the frames": "predict clip.mp4 --save cutout --out {out}",

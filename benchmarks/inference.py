@@ -38,6 +38,7 @@ def calibrated(model):
 MODELS = {  # what makes it for an input size, that size, and the target
     "bundled": (lambda _: None, None, 1.5),
     "accurate": (lambda _: "accurate", None, 1.2),
+    "bundled-rgbd": (lambda _: "bundled-rgbd", None, 1.5),
     "dmsf": (lambda _: twins("dmsf")[0], None, 1.7),
     "wgi": (lambda _: twins("wgi")[0], None, 2.5),
     "unet": (lambda _: calibrated(UNet()), 256, 1.5),
@@ -139,7 +140,7 @@ def measure(name, folder, profiles):
     inputs = [np.ascontiguousarray(item[None], np.float32) for item in small]
     batch = [item.repeat(BATCH, 0) for item in inputs]
     path = exported(predictors["fp32"].model, inputs, folder / "one.onnx")
-    is_light = name == "bundled"
+    is_light = name.startswith("bundled")
     batched = is_light and exported(predictors["fp32"].model, batch, folder / "batch.onnx")
 
     for precision, predictor in predictors.items():

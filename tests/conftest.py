@@ -22,3 +22,10 @@ if library := os.environ.get("FASTSOD_TEST_BUILD"):
 @pytest.fixture(autouse=True)
 def seeded():
     torch.manual_seed(0)
+
+
+@pytest.fixture(autouse=True, scope="session")
+def own_cache(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("FASTSOD_CACHE", str(tmp_path_factory.mktemp("cache")))
+        yield

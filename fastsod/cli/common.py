@@ -50,7 +50,7 @@ weights_option = click.option(
     "--weights",
     type=PATH,
     metavar="FILE|RUN",
-    help="What `fastsod train` left, or `accurate`, or by default `bundled`.",
+    help="What `fastsod train` left, `accurate`, `bundled-rgbd`, or by default `bundled`.",
 )
 model_option = click.option(
     "--model", metavar="FILE.py:NAME", help="If the weights are of a network of your own."

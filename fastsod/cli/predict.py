@@ -16,6 +16,7 @@ from fastsod.cli.common import (
     split_option,
     weights_option,
 )
+from fastsod.support.weight_paths import BUNDLED_RGBD, SHIPPED_WEIGHTS
 
 
 @click.command(cls=Command)
@@ -54,7 +55,9 @@ from fastsod.cli.common import (
 @click.option("--overwrite", is_flag=True, help="Replace edited results and other files too.")
 @weights_option
 @model_option
-@click.option("--depth", type=PATH, help="For wgi and dmra: a depth map, or a folder of them.")
+@click.option(
+    "--depth", type=PATH, help="A depth map, or a folder of them. Default weights: `bundled-rgbd`."
+)
 @label_options("depth-near", "label-orientation")
 @split_option
 @device_option
@@ -83,9 +86,11 @@ def predict(
     from fastsod.inference import Predictor
     from fastsod.inference.files import predict_files
     from fastsod.inference.predictor import read_background
-    from fastsod.inference.styles import DEFAULT_MARGIN, Style
+    from fastsod.inference.styles import DEFAULT_MARGIN, Style, format_named
     from fastsod.native.extensions import keep_freed_memory
 
+    if weights is None and depth is not None:
+        weights = SHIPPED_WEIGHTS[BUNDLED_RGBD]
     margin = DEFAULT_MARGIN if crop and margin is None else margin
     style = Style(read_background(background), margin, threshold)
     keep_freed_memory()
@@ -99,7 +104,7 @@ def predict(
             split=split,
             overwrite=overwrite,
             style=style,
-            formats=[name.replace("jpg", "jpeg") for name in formats],
+            formats=list(map(format_named, formats)),
             report=click.echo,
             processes=processes,
         )

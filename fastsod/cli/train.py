@@ -37,7 +37,9 @@ from fastsod.support.host import fit_torch_to_quota
 @click.option(
     "--overwrite", is_flag=True, help="Replace the run in --out, once the new one has finished."
 )
-@click.option("--init", metavar="FILE|RUN", help="Fine-tune these, `bundled` or `accurate`.")
+@click.option(
+    "--init", metavar="FILE|RUN", help="Fine-tune these, `bundled`, `accurate` or `bundled-rgbd`."
+)
 @click.option(
     "--model",
     metavar="NAME|FILE.py:NAME",

@@ -107,9 +107,10 @@ class Predictor:
 
     Args:
         weights: a weight file, a run folder of `fastsod train`, or a module, which is copied. Or
-            "accurate", or by default "bundled", both for research use only. Your own module takes
-            RGB (B, 3, H, W) in [0, 1], and depth (B, 1, H, W) if its `forward` needs a second
-            argument. It returns logits (B, 1, h, w), or a list of them, finest first.
+            "accurate", "bundled-rgbd" (which reads depth too) or by default "bundled", all for
+            research use only. Your own module takes RGB (B, 3, H, W) in [0, 1], and depth
+            (B, 1, H, W) if its `forward` needs a second argument. It returns logits (B, 1, h, w),
+            or a list of them, finest first.
         device: "auto", "cpu", "cuda" or "cuda:N".
         precision: "auto", "fp32", "bf16" or "fp16".
         depth_near: whether near is "bright" or "dark" in the depth maps. One map cannot show
@@ -211,7 +212,10 @@ class Predictor:
         if self.facts.reads_depth and not is_given:
             raise InputError(f"{name} weights need depth maps; pass --depth (depth= in Python)")
         if is_given and not self.facts.reads_depth:
-            raise InputError(f"{name} weights read RGB alone; leave out --depth (depth= in Python)")
+            raise InputError(
+                f"{name} weights read RGB alone; leave out --depth (depth= in Python), or choose "
+                'weights that read it, such as "bundled-rgbd"'
+            )
 
     def prepare_photo(self, image: Picture | Photo, keeps_photo: bool = False) -> Prepared:
         """As `prepare`, but with the depth left for the caller to fill in."""

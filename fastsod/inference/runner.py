@@ -1,4 +1,4 @@
-"""A network, and the engine that suits each call. With the bundled one on a CPU, torch is imported
+"""A network, and the engine that suits each call. With a shipped one on a CPU, torch is imported
 only if something asks for the module itself."""
 
 import os
@@ -9,14 +9,14 @@ from typing import TYPE_CHECKING
 
 from fastsod.inference.engine import Engine, Facts
 from fastsod.inference.plan_engine import PlanEngine
+from fastsod.inference.stored_plans import keep_plan, read_plan
 from fastsod.native.backend import current_backend
 from fastsod.native.devices import check_precision, cpu_precision, is_surely_cpu
-from fastsod.runtime.files import read_blueprint
 from fastsod.runtime.plan import Plan
 from fastsod.runtime.step import Blueprint
 from fastsod.support import host
 from fastsod.support.aliases import Record
-from fastsod.support.weight_paths import BUNDLED_PATH, BUNDLED_PLAN_PATH, weight_file
+from fastsod.support.weight_paths import BUNDLED_PATH, SHIPPED_WEIGHTS, weight_file
 
 if TYPE_CHECKING:
     import torch
@@ -38,7 +38,7 @@ def _is_watched() -> bool:
 
 
 class Runner:
-    _blueprint: Blueprint | None  # the bundled one, until it is compiled
+    _blueprint: Blueprint | None  # a stored one, until it is compiled
 
     def __init__(
         self,
@@ -60,12 +60,13 @@ class Runner:
             self.device, self.precision = str(placement.device), placement.precision
         if weights is None or isinstance(weights, str | os.PathLike):
             weights = weight_file(Path(BUNDLED_PATH if weights is None else weights))
-        self._is_bundled = weights == BUNDLED_PATH and image_size is None and source is None
+        names = SHIPPED_WEIGHTS if image_size is None and source is None else {}
+        self._shipped = next((name for name in names if weights == SHIPPED_WEIGHTS[name]), None)
         self._model: Network | None = None
         self.obstacle: str | None = None  # why the network cannot be a Plan, once that is known
         self._start()
-        if self._is_bundled:
-            self._blueprint, facts = read_blueprint(BUNDLED_PLAN_PATH, BUNDLED_PATH)
+        if self._shipped and self.device == "cpu" and (stored := read_plan(self._shipped)):
+            self._blueprint, facts = stored
             self.facts = Facts.from_json(facts)
         else:
             from fastsod.inference.networks import facts_of
@@ -96,7 +97,10 @@ class Runner:
 
     @property
     def model(self) -> "Network":
-        return self._load(BUNDLED_PATH, None, None) if self._model is None else self._model
+        if self._model is not None:
+            return self._model
+        assert self._shipped
+        return self._load(SHIPPED_WEIGHTS[self._shipped], None, None)
 
     def engine(self, threads: int) -> Engine:
         """A Plan on a CPU, unless the backend, the precision or a profiler rules that out."""
@@ -121,14 +125,21 @@ class Runner:
 
     def _take_blueprint(self) -> Blueprint | None:
         """It holds a copy of the weights, and so is not kept."""
-        if self._is_bundled:
-            blueprint, self._blueprint = self._blueprint, None
-            return blueprint or read_blueprint(BUNDLED_PLAN_PATH, BUNDLED_PATH)[0]
+        blueprint, self._blueprint = self._blueprint, None
+        if blueprint:
+            return blueprint
+        if self._shipped and (stored := read_plan(self._shipped)):
+            return stored[0]
         from fastsod.graph.nests import UntraceableError
-        from fastsod.inference.networks import blueprint_of
+        from fastsod.inference.networks import blueprint_of, open_network
 
+        # One that is kept must not show what the caller has done to `model`.
+        path = SHIPPED_WEIGHTS[self._shipped] if self._shipped else None
         try:
-            return blueprint_of(self.model)
+            blueprint = blueprint_of(open_network(path, None, None) if path else self.model)
         except UntraceableError as error:
             self.obstacle = str(error)
             return None
+        if self._shipped:
+            keep_plan(self._shipped, blueprint, self.facts.as_json())
+        return blueprint

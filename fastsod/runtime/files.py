@@ -1,7 +1,8 @@
 """A blueprint as a safetensors file that lies beside the weights it was made from.
 
 A convolution's weight is mostly a stored one with BatchNorm's scale folded in. The file then holds
-only that scale, and the stored weight's name.
+only that scale and the stored weight's name, and also a shape if the kernel's taps come first, as
+they do in a depthwise or an upsampled convolution.
 """
 
 import json
@@ -59,13 +60,27 @@ class _Encoder:
     def __init__(self, weights: Arrays) -> None:
         self.weights, self.arrays = weights, Arrays()
 
+    def _reference(self, name: str, values: Floats) -> list[object] | None:
+        """How to make `values` of the stored kernel of that name, if that can be done."""
+        stored = self.weights[name]
+        outputs, inputs, *window = stored.shape
+        if values.shape[:3] == (outputs, *window) and values.ndim == 4:
+            folded, shape = values, None
+        elif values.size == stored.size:
+            folded = values.reshape(*window, outputs, inputs).transpose(2, 0, 1, 3)
+            shape = values.shape
+        else:
+            return None
+        count = folded.shape[3]
+        for first in dict.fromkeys((0, inputs - count)) if count <= inputs else ():
+            if (scale := _scale_between(stored, first, folded)) is not None:
+                return [name, first, count, self.array(scale), shape]
+        return None
+
     def array(self, values: NDArray[Any]) -> object:
-        for name, stored in self.weights.items() if values.ndim == 4 else ():
-            spare = stored.shape[1] - values.shape[3] if stored.ndim == 4 else -1
-            if spare >= 0 and (len(stored), *stored.shape[2:]) == values.shape[:3]:
-                for first in dict.fromkeys((0, spare)):
-                    if (scale := _scale_between(stored, first, values)) is not None:
-                        return [name, first, values.shape[3], self.array(scale)]
+        for name, stored in self.weights.items() if values.ndim >= 3 else ():
+            if stored.ndim == 4 and (reference := self._reference(name, values)):
+                return reference
         self.arrays[key := str(len(self.arrays))] = values
         return key
 
@@ -99,9 +114,12 @@ class _Decoder:
 
     def array(self, value: Any, dtype: type) -> NDArray[Any]:
         if isinstance(value, list):
-            name, first, count, key = value
+            name, first, count, key, shape = value
             stored, scale = self.weights.get_tensor(name), self.array(key, np.float32)
             values = _folded(stored, self(first, int), self(count, int), scale)
+            if shape is not None:
+                by_tap = np.ascontiguousarray(values.transpose(1, 2, 0, 3))
+                values = by_tap.reshape(self(shape, tuple[int, ...]))
         else:
             values = self.arrays[value]
         require(values.dtype == dtype, f"an array of {values.dtype} should be of {dtype.__name__}")

@@ -6,13 +6,17 @@ from pathlib import Path
 from fastsod.support.errors import InputError
 
 WEIGHTS_NAME = "model.safetensors"  # inside a run folder
-BUNDLED = "bundled"
+BUNDLED, BUNDLED_RGBD = "bundled", "bundled-rgbd"
 BUNDLED_PATH = Path(__file__).parents[1] / "models" / "dmsf-sharp.safetensors"
-BUNDLED_PLAN_PATH = BUNDLED_PATH.with_suffix(".plan.safetensors")
 # These names stand for the package's own files, wherever weights are named.
 SHIPPED_WEIGHTS = {
     BUNDLED: BUNDLED_PATH,
     "accurate": BUNDLED_PATH.with_name("dmsf-vit.safetensors"),
+    BUNDLED_RGBD: BUNDLED_PATH.with_name("wgi-lite.safetensors"),
+}
+# These have their blueprints beside them, and so run on a CPU without torch.
+SHIPPED_PLANS = {
+    name: SHIPPED_WEIGHTS[name].with_suffix(".plan.safetensors") for name in (BUNDLED, BUNDLED_RGBD)
 }
 
 

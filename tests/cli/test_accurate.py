@@ -1,6 +1,8 @@
 """The shipped `accurate` weights. Opening them fetches DINOv2 from huggingface.co, once."""
 
 import shutil
+import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -8,6 +10,7 @@ from PIL import Image
 
 import fastsod
 from fastsod.evaluation import Selection, evaluate
+from fastsod.inference import stored_plans
 from fastsod.models import published
 from fastsod.models.presets import preset_config
 from fastsod.models.weights import read_header
@@ -59,3 +62,33 @@ def test_it_finds_the_subject_of_a_photo(command, tmp_path):
 def test_its_score_holds_at_the_default_precision():
     (table,) = evaluate(Selection([real_data("ecssd/val")], weights=["accurate"]))
     assert table.scores["accurate"]["s"] >= 0.93
+
+
+@pytest.mark.usefixtures("encoder")
+def test_its_plan_is_kept_and_later_runs_need_no_torch(tmp_path, monkeypatch):
+    monkeypatch.setenv("FASTSOD_CACHE", str(tmp_path / "cache"))
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
+    np.save(tmp_path / "photo.npy", photo := pytest.importorskip("skimage.data").astronaut())
+    first = fastsod.Predictor("accurate", "cpu")
+    for parameter in first.model.parameters():
+        parameter.detach().zero_()  # This must not reach the cache.
+    expected = first(photo)
+    assert np.ptp(expected) > 0.99
+    script = """
+import sys, numpy, fastsod
+numpy.save("map.npy", fastsod.Predictor("accurate")(numpy.load("photo.npy")))
+assert not {"torch", "timm"} & sys.modules.keys()
+"""
+    subprocess.run([sys.executable, "-c", script], cwd=tmp_path, check=True)
+    np.testing.assert_array_equal(np.load(tmp_path / "map.npy"), expected)
+
+    blueprint, facts = stored_plans.read_plan("accurate")
+    with monkeypatch.context() as patch:
+        patch.setattr(stored_plans, "PACKAGE", tmp_path)  # as after an upgrade
+        assert stored_plans.read_plan("accurate") is None
+    (kept,) = (tmp_path / "cache").iterdir()
+    kept.write_bytes(kept.read_bytes()[:-9])
+    assert stored_plans.read_plan("accurate") is None
+    monkeypatch.setenv("FASTSOD_CACHE", str(kept))  # a file, in which nothing can be written
+    stored_plans.keep_plan("accurate", blueprint, facts)
+    assert stored_plans.read_plan("accurate") is None

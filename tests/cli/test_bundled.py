@@ -10,14 +10,14 @@ from fastsod.evaluation import Selection, evaluate
 from fastsod.models import create_model, load_model, save_model
 from fastsod.models.presets import preset_config
 from fastsod.recipes import SHIPPED, read_recipe
-from fastsod.support.weight_paths import BUNDLED_PATH, BUNDLED_PLAN_PATH, SHIPPED_WEIGHTS
+from fastsod.support.weight_paths import BUNDLED_PATH, SHIPPED_PLANS, SHIPPED_WEIGHTS
 from tests.real_data import real_data
 from tests.runs import SMALL, log_rows
 
 
 def test_it_is_a_small_file_of_the_recipes_preset():
     recipe, model = read_recipe("dmsf-sharp-finish"), load_model("bundled")
-    assert BUNDLED_PATH.stat().st_size + BUNDLED_PLAN_PATH.stat().st_size <= 10_000_000
+    assert BUNDLED_PATH.stat().st_size + SHIPPED_PLANS["bundled"].stat().st_size <= 10_000_000
     assert model.config == preset_config(recipe["model"], None, recipe["image_size"])
     assert not model.untrained_outputs
     assert not any("bundled" in str(read_recipe(name)) for name in SHIPPED)

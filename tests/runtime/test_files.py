@@ -1,4 +1,4 @@
-"""The bundled model's Plan, and its start without torch."""
+"""The bundled models' Plans, and their start without torch."""
 
 import json
 import os
@@ -17,16 +17,18 @@ from fastsod.inference.networks import blueprint_of, facts_of
 from fastsod.models import load_model
 from fastsod.runtime.files import read_blueprint
 from fastsod.runtime.plan import Plan
-from fastsod.support.weight_paths import BUNDLED_PATH, BUNDLED_PLAN_PATH
+from fastsod.support.weight_paths import BUNDLED_PATH, SHIPPED_PLANS, SHIPPED_WEIGHTS
 from tests.runtime.comparing import run
 
+BUNDLED_PLAN_PATH = SHIPPED_PLANS["bundled"]
 WITHOUT_GPU = os.environ | {"CUDA_VISIBLE_DEVICES": ""}
 
 
-def test_the_shipped_plan_is_what_the_weights_lower_to():
+@pytest.mark.parametrize("name", SHIPPED_PLANS)
+def test_a_shipped_plan_is_what_the_weights_lower_to(name):
     """If not, run `python -m fastsod.export.bundled_plan`."""
-    shipped, facts = read_blueprint(BUNDLED_PLAN_PATH, BUNDLED_PATH)
-    fresh = blueprint_of(model := load_model(BUNDLED_PATH))
+    shipped, facts = read_blueprint(SHIPPED_PLANS[name], SHIPPED_WEIGHTS[name])
+    fresh = blueprint_of(model := load_model(name))
     assert facts == facts_of(model).as_json()
     assert (list(shipped.steps), *shipped[1:]) == (list(fresh.steps), *fresh[1:])
 
@@ -41,7 +43,7 @@ def test_the_shipped_plan_is_what_the_weights_lower_to():
 
     for ours, theirs in zip(shipped.steps.values(), fresh.steps.values(), strict=True):
         assert_alike((type(ours), *vars(ours).values()), (type(theirs), *vars(theirs).values()))
-    assert BUNDLED_PLAN_PATH.stat().st_size < BUNDLED_PATH.stat().st_size / 7
+    assert SHIPPED_PLANS[name].stat().st_size < SHIPPED_WEIGHTS[name].stat().st_size / 10
 
 
 def places_in(nest):
@@ -75,7 +77,7 @@ def test_a_damaged_plan_is_refused_or_stays_in_its_buffers(tmp_path):
         read_blueprint(path, BUNDLED_PATH)
 
 
-def test_the_bundled_model_needs_neither_torch_nor_timm(tmp_path):
+def test_the_bundled_models_need_neither_torch_nor_timm(tmp_path):
     write_scenes(tmp_path / "data", 3, seed=0)
     script = """
 import pickle, sys, fastsod
@@ -86,7 +88,9 @@ for method in (predictor, predictor.cut_out, predictor.estimate_depth):
 kinds = [f"--save={kind}" for kind in ("map", "mask", "cutout", "overlay", "depth")]
 main(["predict", "data/images", "--out", "out", *kinds], standalone_mode=False)
 main(["eval", "--weights", "bundled", "--gt", "data"], standalone_mode=False)
+with_depth = ["--depth", "data/depth", "--depth-near=bright", "--out", "out/rgbd"]
+main(["predict", "data/images", *with_depth], standalone_mode=False)
 assert not {"torch", "timm"} & sys.modules.keys()
 """
     subprocess.run([sys.executable, "-c", script], cwd=tmp_path, check=True, env=WITHOUT_GPU)
-    assert len(list(tmp_path.glob("out/*/*.png"))) == 15
+    assert len(list(tmp_path.glob("out/*/*.png"))) == 18
