@@ -139,6 +139,8 @@ void pictures() {
   remove_regions(alpha, {67, 45}, 0, 128, 300);
   estimate_foreground(photo, alpha, rgba, {67, 45}, 2, kThreads);
   print("levels", rgba);
+  composite(rgba, photo, {67, 45}, kThreads);
+  print("levels", photo);
 }
 
 void attention(float scale) {
