@@ -14,7 +14,7 @@ from torch.nn.utils import prune
 import fastsod
 from fastsod.metrics import SaliencyMetrics
 from fastsod.models import load_model
-from fastsod.support import host
+from fastsod.support import host, progress
 from fastsod.support.processes import Processes
 from fastsod.train.config import TrainConfig
 from fastsod.train.updates import _cache_bytes
@@ -77,6 +77,12 @@ multiprocessing.set_start_method("spawn")
     )
     assert done.stdout == "a b c 1\n"
     assert "3/3" in done.stderr
+
+
+def test_work_of_unknown_length_gets_a_progress_bar(monkeypatch, capsys):
+    monkeypatch.setattr(progress, "_seconds_between_lines", lambda: 0)
+    assert list(progress.progress("abc", "Reading", 0)) == ["a", "b", "c"]
+    assert "Reading: 3image" in capsys.readouterr().err
 
 
 def test_a_predictor_works_in_a_forked_worker():

@@ -63,13 +63,13 @@ def progress_bar(description: str, total: float, **options: Any) -> "tqdm[Any]":
 
 
 def progress[Item](items: Iterable[Item], description: str, total: int) -> Iterator[Item]:
-    """Short work gets no bar, and so does not wait for tqdm to be imported."""
+    """Short work gets no bar, which saves tqdm's import. A `total` of 0 is unknown."""
     due, bar = time.monotonic() + _seconds_between_lines(), None
     with ExitStack() as stack:
         for done, item in enumerate(items, 1):
             yield item
             if bar is not None:
                 bar.update()
-            elif done < total and time.monotonic() > due:
+            elif done != total and time.monotonic() > due:
                 options: Record = {"unit": "image", "leave": False, "initial": done, "delay": 0}
                 bar = stack.enter_context(progress_bar(description, total, **options))
