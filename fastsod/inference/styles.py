@@ -10,6 +10,7 @@ from PIL import Image, ImageColor, ImageFilter, ImageOps
 from fastsod.data.colour import to_srgb
 from fastsod.data.photos import Photo
 from fastsod.data.shrinking import resize
+from fastsod.inference.close_up import WHOLE, Window
 from fastsod.runtime.matting import composite
 from fastsod.support.errors import InputError
 
@@ -96,7 +97,7 @@ def _blurred_background(photo: Levels, alpha: Levels, threads: int) -> Levels:
     return resize(np.asarray(blurred), (alpha.shape[0], alpha.shape[1]), "bilinear", threads)
 
 
-def _subject_window(alpha: Levels, margin: float) -> tuple[slice, slice]:
+def _subject_window(alpha: Levels, margin: float) -> Window:
     """Its rows and columns, within the photo. Without a subject, all of it."""
     height, width = alpha.shape
     left, top, right, bottom = Image.fromarray(alpha).getbbox() or (0, 0, width, height)
@@ -106,7 +107,7 @@ def _subject_window(alpha: Levels, margin: float) -> tuple[slice, slice]:
 
 def finish_cut_out(rgba: Levels, photo: Levels, style: Style, threads: int = 1) -> Levels:
     """RGBA, or RGB on a background. A picture fills the result, and is cut to its shape."""
-    window = np.s_[:, :] if style.margin is None else _subject_window(rgba[..., 3], style.margin)
+    window = WHOLE if style.margin is None else _subject_window(rgba[..., 3], style.margin)
     cut = np.ascontiguousarray(rgba[window])
     if style.background is None:
         return cut
