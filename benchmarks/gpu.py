@@ -26,6 +26,11 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parents[1]
 PYTEST = [sys.executable, "-m", "pytest", "-q", "--tb=short", "-p", "no:cacheprovider"]
 FASTSOD = [sys.executable, "-m", "fastsod"]
+# The other tests import packages that a GPU image may lack.
+GPU_TESTS = [
+    *("ops", "metrics", "models", "graph/test_cuda_graph.py"),
+    *("inference/test_on_a_device.py", "train/test_trainer.py", "train/test_no_host_wait.py"),
+]
 GRACE_SECONDS = 8
 PREPARING_SHARE = 0.85  # of the time after the build. The rest is kept for timing.
 
@@ -95,8 +100,7 @@ def use_the_commands(steps: Steps) -> None:
 
 def check(steps: Steps, pool: ThreadPoolExecutor) -> list[Future]:
     workers = ["-n", str(max(os.cpu_count() // 4, 1))] if find_spec("xdist") else []
-    folders = [f"tests/{name}" for name in ("train", "inference", "ops", "metrics", "models")]
-    tests = [*PYTEST, *workers, *folders, "tests/graph/test_cuda_graph.py", "-k", "gpu or cuda"]
+    tests = [*PYTEST, *workers, *(f"tests/{name}" for name in GPU_TESTS), "-k", "gpu or cuda"]
     checks = [
         pool.submit(steps.run, "tests", tests, PREPARING_SHARE, OMP_NUM_THREADS="2"),
         pool.submit(steps.run, "doctor", [*FASTSOD, "doctor"], PREPARING_SHARE),

@@ -53,10 +53,11 @@ FASTSOD_SHARED uint64_t pack_flags(const uint8_t* flags, int64_t count) {
   return bits;
 }
 
+constexpr float kRounder = 12582912.f;  // 1.5 * 2^23: adding it leaves an integer in the low bits
+
 // e^x for x <= 0, to about one unit in the last place; NaN stays NaN. Results below 1e-30 become
 // zero, because their products would be subnormal, which is very slow on some processors.
 FASTSOD_SHARED float exp_nonpositive(float x) {
-  constexpr float kRounder = 12582912.f;  // 1.5 * 2^23: adding it leaves an integer in the low bits
   const float shifted = x * 1.44269504f + kRounder;
   const float twos = shifted - kRounder;
   const float r = (x - twos * 0.693359375f) + twos * 2.12194440e-4f;  // ln 2, in two parts

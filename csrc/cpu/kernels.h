@@ -184,7 +184,7 @@ struct Taps {
 
 void resample(const void* map, Taps down, Taps across, void* out, ResampleSizes sizes, int threads);
 
-// The kernels below serve only Plans, and have no gradients.
+// The kernels below serve Plans and pictures, and have no gradients.
 
 struct Layer {
   const float *weight, *bias;

@@ -6,10 +6,9 @@ import numpy as np
 import pytest
 from PIL import Image
 
+from tests.pictures import exif
 from tests.runs import weight_bytes
 
-TURNED = Image.Exif()
-TURNED[274] = 6
 AS_SHOWN = "--label-orientation=shown"  # The scenes are square, so their sizes do not show it.
 
 
@@ -22,7 +21,7 @@ def with_colour_palette(mask):
 PHOTO_SAVERS = [
     lambda photo, path: photo.convert("RGBA").save(f"{path}_left.PNG"),
     lambda photo, path: photo.convert("CMYK").save(f"{path}_ori.tif"),
-    lambda photo, path: photo.rotate(90, expand=True).save(f"{path}.png", exif=TURNED),
+    lambda photo, path: photo.rotate(90, expand=True).save(f"{path}.png", exif=exif(6)),
     lambda photo, path: photo.save(f"{path}.bmp"),
 ]
 MASK_SAVERS = [

@@ -75,9 +75,8 @@ for settings in (torch.backends.cuda.matmul, torch.backends.cudnn.conv):
 # Between them these reach every tile size. Each is run at several lengths, which include a call in
 # chunks, and unaligned and unit sizes.
 with fastsod.use_backend("triton"):
-    for widths in [(512, 512, 170)]:
-        for tokens in (784, 8192, 3):
-            differentiate(nonlocal_attention, *[(1, tokens, width) for width in widths])
+    for tokens in (784, 8192, 3):
+        differentiate(nonlocal_attention, *[(1, tokens, width) for width in (512, 512, 170)])
     for channels, maps in [(512, 3), (24, 2)]:
         for batch, side in [(1, 1), (2, 16), (3, 7)]:
             differentiate(WGIFusion(channels).to(DTYPE), *[(batch, channels, side, side)] * maps)

@@ -26,10 +26,8 @@ pytestmark = pytest.mark.skipif(
 )
 EXERCISE = Path(__file__).with_name("exercise.cpp")
 TSAN = ["-fsanitize=thread", "-Og", "-g1"]
-FIXED_ADDRESSES = [
-    "setarch",
-    "-R",
-]  # TSan's shadow memory clashes with recent kernels' random ones.
+# TSan's shadow memory clashes with the random addresses of recent Linux kernels.
+FIXED_ADDRESSES = ["setarch", "-R"]
 ARM_COMPILER = "aarch64-linux-gnu-g++"
 
 

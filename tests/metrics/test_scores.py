@@ -57,7 +57,6 @@ def test_perfect_predictions(salient, expected):
     assert {name: actual[name] for name in expected} == pytest.approx(expected, abs=1e-6)
 
 
-@pytest.mark.filterwarnings("ignore:This class will be removed")
 def test_generated_maps_agree_with_pysodmetrics():
     random, pairs = np.random.default_rng(0), []
     for seed in range(12):
@@ -67,7 +66,6 @@ def test_generated_maps_agree_with_pysodmetrics():
     assert scores(*zip(*pairs, strict=True)) == pytest.approx(pysodmetrics_scores(pairs), abs=1e-9)
 
 
-@pytest.mark.filterwarnings("ignore:This class will be removed")
 @pytest.mark.parametrize("method", ["Amulet", "DSS"])
 def test_published_maps_agree_with_pysodmetrics(method):
     maps, masks = real_data(f"sod-maps/{method}"), real_data("sod/masks")

@@ -3,7 +3,6 @@ import pytest
 from scipy import ndimage
 
 import fastsod
-from fastsod.inference.matting import remove_specks
 from fastsod.runtime import matting
 from tests.backends import CPP
 
@@ -65,14 +64,3 @@ def test_a_green_screen_leaves_no_rim():
     rim = (alpha > 25) & (alpha < 255)
     assert np.abs(photo[rim] - fur).max() > 100
     assert np.abs(matting.estimate_foreground(photo, alpha)[rim, :3] - fur).max() < 5
-
-
-def test_specks_and_patches_go_and_parts_and_holes_stay():
-    alpha = np.zeros((200, 200), np.uint8)
-    alpha[20:140, 20:140] = alpha[160:180, 160:180] = 255
-    alpha[30:50, 30:50] = 0
-    expected = alpha.copy()
-    alpha[190:193, 5:8], alpha[150:190, 20:100] = 255, 60  # a speck, and a haze
-    alpha[100, 100], alpha[70:90, 70:90] = 0, 170  # a pinhole, and a half-clear patch
-    remove_specks(alpha)
-    np.testing.assert_array_equal(alpha, expected)

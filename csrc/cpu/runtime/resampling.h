@@ -8,8 +8,6 @@
 
 namespace fastsod {
 
-constexpr float kRounder = 12582912.f;  // 1.5 * 2^23: adding it leaves an integer in the low bits
-
 // For each target pixel along an axis, `span` weights from the source pixel `firsts` on.
 struct Filter {
   int64_t span = 0;

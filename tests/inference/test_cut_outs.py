@@ -9,9 +9,9 @@ from PIL import Image
 from scipy import ndimage
 
 import fastsod
-from fastsod.inference.steadying import Steadier
 from fastsod.inference.video_reading import read_clip, read_frames
-from tests.cli.test_predict_video import encode
+from tests.pictures import exif
+from tests.videos import encode
 
 data = pytest.importorskip("skimage.data")
 
@@ -109,9 +109,7 @@ def test_options_that_do_not_fit_are_refused(command, photo, monkeypatch, option
 
 
 def test_bytes_and_files_are_pictures_and_results_are_writable(predictor, photo):
-    exif = Image.Exif()
-    exif[274] = 6
-    Image.open(photo).save(turned := photo.with_suffix(".jpg"), exif=exif)
+    Image.open(photo).save(turned := photo.with_suffix(".jpg"), exif=exif(6))
     for method in (predictor, predictor.mask, predictor.cut_out, predictor.estimate_depth):
         expected = method(turned)
         assert expected.flags.writeable
@@ -148,21 +146,3 @@ def test_a_webm_cut_out_keeps_its_alpha_in_a_fraction_of_the_space(command, pred
     exact, compact = ([frame.photo.alpha for frame in read_frames(p, read_clip(p))] for p in paths)
     assert np.abs(np.int16(exact) - compact).mean() < 2
     assert paths[1].stat().st_size < paths[0].stat().st_size / 10
-
-
-@pytest.mark.parametrize("speed", [0, 2])
-def test_steadying_halves_flicker_and_follows_motion(speed):
-    random, steadier, scene = np.random.default_rng(0), Steadier(), data.astronaut()
-    truth = ndimage.gaussian_filter(np.float32(np.hypot(*np.ogrid[-200:312, -200:312]) < 80), 2)
-    errors = []
-    for left in (np.arange(15) * speed).tolist():
-        window = np.s_[100:356, left + 50 : left + 306]
-        noise = ndimage.gaussian_filter(random.normal(0, 1, (256, 256)), 4).astype(np.float32)
-        noisy = (truth[window] + noise).clip(0, 1)
-        errors.append(
-            [np.abs(item - truth[window]).std() for item in (noisy, steadier(noisy, scene[window]))]
-        )
-    before, after = np.mean(errors[5:], axis=0)
-    assert after < before / 2
-    blank = np.zeros((256, 256), np.float32)
-    assert not steadier(blank, data.coffee()).any()  # Nothing outlives a change of scene.

@@ -8,51 +8,12 @@ from PIL import Image
 import fastsod
 from fastsod.inference.renderings import TINT
 from fastsod.inference.video_reading import read_clip, read_frames
+from tests.videos import decode, encode, write_video
 
 
 @pytest.fixture(scope="module")
 def frames(scenes):
     return [np.asarray(Image.open(path)) for path in sorted((scenes / "both/images").iterdir())]
-
-
-def encode(path, frames, codec, pix_fmt="yuv420p", sound_seconds=0, options=None, **settings):
-    with av.open(path, "w", options=options) as container:
-        stream = container.add_stream(codec, 25)
-        height, width, _ = frames[0].shape
-        for name, value in dict(settings, height=height, width=width, pix_fmt=pix_fmt).items():
-            setattr(stream.codec_context, name, value)
-        sound = container.add_stream("mp2", 44100) if sound_seconds else None
-        for pixels in frames:
-            layout = "rgba" if pixels.shape[2] == 4 else "rgb24"
-            frame = av.VideoFrame.from_ndarray(pixels, layout)
-            if "colorspace" in settings:
-                frame = frame.reformat(format=pix_fmt, dst_colorspace=settings["colorspace"])
-            container.mux(stream.encode(frame))
-        container.mux(stream.encode())
-        if sound:
-            silence = np.zeros((1, 44100 * sound_seconds), np.int16)
-            samples = av.AudioFrame.from_ndarray(silence, "s16", "mono")
-            samples.sample_rate, samples.pts = 44100, 0
-            container.mux([*sound.encode(samples), *sound.encode()])
-
-
-def decode(path):
-    with av.open(path) as container:
-        return list(container.decode(video=0))
-
-
-def write_video(path, frames, times, rotation=0, aspect=1, mirror=False):
-    with av.open(path, "w") as container:
-        stream = container.add_stream("png", 10)
-        codec = stream.codec_context
-        codec.height, codec.width, codec.pix_fmt = *frames[0].shape[:2], "rgb24"
-        codec.sample_aspect_ratio = Fraction(aspect)
-        stream.set_display_rotation(rotation, hflip=mirror)
-        for pixels, time in zip(frames, times, strict=True):
-            frame = av.VideoFrame.from_ndarray(pixels, "rgb24")
-            frame.pts = time
-            container.mux(stream.encode(frame))
-        container.mux(stream.encode())
 
 
 @pytest.mark.parametrize("size", [(64, 48), (45, 31)], ids=str)

@@ -15,7 +15,7 @@ from PIL import Image
 
 import fastsod
 
-DOCS = Path(__file__).parents[1] / "docs"
+DOCS = Path(__file__).parents[2] / "docs"
 
 
 @pytest.fixture

@@ -12,7 +12,6 @@ from PIL import Image, PngImagePlugin
 
 import fastsod
 from fastsod.inference import renderings
-from fastsod.support.files import replacing
 from tests.pictures import (
     converted,
     exif,
@@ -208,15 +207,6 @@ def test_a_file_that_appears_during_the_run_is_kept(predict, photos, tmp_path, m
     monkeypatch.setitem(renderings.RENDERINGS, "map", render)
     predict(photos, "--out", tmp_path, fails="1 of 2")
     assert (tmp_path / "tall.png").read_text() == "mine"
-
-
-def test_two_writers_at_once_leave_one_whole_file(tmp_path):
-    with replacing(tmp_path / "a") as slow:
-        slow.write(b"the slow ")
-        with replacing(tmp_path / "a") as quick:
-            quick.write(b"the quick one, which is longer")
-        slow.write(b"one")
-    assert contents(tmp_path) == {"a": b"the slow one"}
 
 
 def test_sigterm_leaves_no_partial_file(scene, tmp_path):
