@@ -1,7 +1,7 @@
 """What a folder holds, going by names: pictures, videos, arrays and subfolders."""
 
 import os
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from pathlib import Path
 
 from fastsod.support.errors import InputError, name_some
@@ -33,19 +33,15 @@ def is_litter(name: str) -> bool:
     return name.startswith((".", "__MACOSX")) or name.lower() in _LITTER
 
 
-def has_suffix(path: Path, suffixes: Collection[str]) -> bool:
+def has_suffix(path: Path | os.DirEntry[str], suffixes: Collection[str]) -> bool:
     return path.name.lower().endswith(tuple(suffixes))
 
 
-def _entries(folder: Path, are_folders: bool) -> list[Path]:
+def _entries(folder: Path, is_wanted: Callable[[os.DirEntry[str]], bool]) -> list[Path]:
+    """Making a path takes several times as long as listing it, so only the wanted become one."""
     try:
         with os.scandir(folder) as entries:
-            # os.path.isdir, unlike an entry's is_dir, is false for a link that points at itself.
-            names = [
-                entry.name
-                for entry in entries
-                if (os.path.isdir(entry) if entry.is_symlink() else entry.is_dir()) == are_folders  # noqa: PTH112
-            ]
+            names = [entry.name for entry in entries if is_wanted(entry)]
     except (FileNotFoundError, NotADirectoryError):
         raise InputError(f"{folder} is not a folder") from None
     except OSError as error:
@@ -53,25 +49,30 @@ def _entries(folder: Path, are_folders: bool) -> list[Path]:
     return [folder / name for name in sorted(names) if not is_litter(name)]
 
 
+def _is_folder(entry: os.DirEntry[str]) -> bool:
+    # os.path.isdir, unlike an entry's is_dir, is false for a link that points at itself.
+    return os.path.isdir(entry) if entry.is_symlink() else entry.is_dir()  # noqa: PTH112
+
+
 def subfolders(folder: Path) -> list[Path]:
     """Sorted, with links to folders, and without litter."""
-    return _entries(folder, are_folders=True)
+    return _entries(folder, _is_folder)
 
 
 def files_in(folder: Path, suffixes: Collection[str] | None = IMAGE_SUFFIXES) -> list[Path]:
     """The folder's own files of those types, or of any for None; sorted, and without litter."""
-    files = _entries(folder, are_folders=False)
-    return files if suffixes is None else [file for file in files if has_suffix(file, suffixes)]
+    return _entries(
+        folder,
+        lambda entry: (suffixes is None or has_suffix(entry, suffixes)) and not _is_folder(entry),
+    )
 
 
 def broken_links(folder: Path) -> list[str]:
     """A problem for each link that leads nowhere, and whose name could be a folder's."""
     return [
         f"{path} is a link to {path.readlink()}, which does not exist"
-        for path in files_in(folder, None)
-        if not has_suffix(path, (*DEPTH_SUFFIXES, *VIDEO_SUFFIXES))
-        and path.is_symlink()
-        and not path.exists()
+        for path in _entries(folder, os.DirEntry.is_symlink)
+        if not has_suffix(path, (*DEPTH_SUFFIXES, *VIDEO_SUFFIXES)) and not path.exists()
     ]
 
 
@@ -97,10 +98,8 @@ def list_files(
     A picture in an unsupported format is listed too, so that reading it names it, unless it has a
     readable namesake. `notes` is told of those, and of subfolders.
     """
-    everything = files_in(folder, None)
-    readable = [file for file in everything if has_suffix(file, suffixes)]
-    foreign = (*UNSUPPORTED_SUFFIXES, *VIDEO_SUFFIXES)
-    others = [file for file in everything if has_suffix(file, foreign)]
+    readable = files_in(folder, suffixes)
+    others = files_in(folder, (*UNSUPPORTED_SUFFIXES, *VIDEO_SUFFIXES))
     stems = {file.stem for file in readable} if others else set()
     alone = [f for f in others if f.stem not in stems and has_suffix(f, UNSUPPORTED_SUFFIXES)]
     nested = [child.name for child in subfolders(folder) if holds_pictures(child)]

@@ -14,6 +14,7 @@ from fastsod.evaluation.sheets import read_attributes, read_quoted
 from fastsod.metrics import SaliencyMetrics
 from fastsod.metrics.bootstrap import RESAMPLES
 from fastsod.support.errors import InputError, name_some, raise_problems
+from fastsod.support.forks import map_in_forks
 from fastsod.support.processes import ALONE, Processes
 from fastsod.support.progress import progress
 from fastsod.support.threads import map_in_threads
@@ -72,9 +73,13 @@ def score_maps(
         return [scorer.score(item, mask) for item in maps], kind
 
     masks = processes.share(masks)
-    cases = zip(masks, *(maps(masks) for maps in methods.values()), strict=True)
-    kinds = []
-    for scored, kind in progress(map_in_threads(score, cases), f"Scoring {name}", len(masks)):
+    sources = [maps(masks) for maps in methods.values()]
+    cases, kinds = zip(masks, *sources, strict=True), []
+    if all(isinstance(source, list) for source in sources):  # Files, and no running network.
+        results = map_in_forks(score, list(cases), map_in_threads)
+    else:
+        results = map_in_threads(score, cases)
+    for scored, kind in progress(results, f"Scoring {name}", len(masks)):
         kinds.append(kind)
         for own, rows in zip(metrics.values(), scored, strict=True):
             own.add(rows)

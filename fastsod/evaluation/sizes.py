@@ -8,6 +8,7 @@ from fastsod.data.decoding import UPRIGHT, Size, read_header, turned_size
 from fastsod.data.depth import read_map_header
 from fastsod.data.orientation import label_turn, lie_differently, on_its_side
 from fastsod.support.errors import InputError, name_some, noting, raise_problems
+from fastsod.support.forks import map_in_forks
 from fastsod.support.progress import progress
 
 
@@ -35,27 +36,32 @@ def check_sizes(
 
     `maps` are by method and then by file of ground truth, as `photos` are.
     """
-    problems: list[str] = []
-    sizes: dict[Path, Size] = {}
-    truth_sizes: dict[Path, Size] = {}
-    for truth in progress(truths, "Checking", len(truths)):
-        with noting(problems):
-            truth_sizes[truth] = _truth_size(truth, photos.get(truth), label_orientation)
+
+    def read_sizes(truth: Path) -> tuple[list[Size], list[str]]:
+        """The truth's, and then each method's; or else what is wrong."""
+        sizes, faults = [], list[str]()
+        with noting(faults):
+            sizes.append(_truth_size(truth, photos.get(truth), label_orientation))
         for own in maps.values():
-            with noting(problems):
-                sizes[own[truth]] = read_map_header(own[truth]).size
+            with noting(faults):
+                sizes.append(read_map_header(own[truth]).size)
+        return sizes, faults
+
+    rows = list(progress(map_in_forks(read_sizes, truths), "Checking", len(truths)))
+    problems = [fault for _, faults in rows for fault in faults]
     raise_problems(problems)
+    truth_sizes, *map_sizes = zip(*(sizes for sizes, _ in rows), strict=True)
     resized_counts = {}
-    for method, own in maps.items():
-        pairs = [(own[truth], sizes[own[truth]], truth, truth_sizes[truth]) for truth in truths]
+    for (method, own), sizes in zip(maps.items(), map_sizes, strict=True):
         # A network with one output size gives it for landscapes and portraits alike.
-        has_one_size = len({size for _, size, _, _ in pairs}) == 1 < len({*truth_sizes.values()})
+        has_one_size = len({*sizes}) == 1 < len({*truth_sizes})
+        pairs = list(zip(truths, sizes, truth_sizes, strict=True))
         problems += [
-            on_its_side(path, size, truth, wanted)
-            for path, size, truth, wanted in pairs
+            on_its_side(own[truth], size, truth, wanted)
+            for truth, size, wanted in pairs
             if lie_differently(size, wanted) and (not has_one_size or size == wanted[::-1])
         ]
-        resized_counts[method] = sum(size != wanted for _, size, _, wanted in pairs)
+        resized_counts[method] = sum(size != wanted for _, size, wanted in pairs)
     raise_problems(problems)
     counts = [
         f"{count} of {method}'s" if len(maps) > 1 else count

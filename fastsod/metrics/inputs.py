@@ -13,7 +13,7 @@ from fastsod.native.structs import Size
 from fastsod.score_rows import check_pixel_count
 from fastsod.support.aliases import Array
 from fastsod.support.errors import InputError
-from fastsod.support.pixels import foreground, is_float, quantise
+from fastsod.support.pixels import foreground, has_type, is_float, quantise
 
 
 def _as_batch(values: Array, name: str) -> Array:
@@ -114,9 +114,9 @@ def prepare(pred: Array, mask: Array, is_bicubic: bool = False) -> tuple[Array, 
         is_legal = is_legal & (pred.min() >= 0) & (pred.max() <= 1)
         with np.errstate(invalid="ignore"):
             pred = quantise(pred)
-    elif "bool" in str(pred.dtype):
+    elif has_type(pred, "bool"):
         pred = quantise(pred * 1.0)
-    elif "uint8" not in str(pred.dtype):
+    elif not has_type(pred, "uint8"):
         raise InputError(f"pred must be uint8, or float in [0, 1], not {pred.dtype}")
     if tuple(pred.shape) != tuple(mask.shape):
         pred = _resized(pred, tuple(mask.shape[-2:]), is_bicubic)

@@ -3,6 +3,8 @@
 Nothing here branches on a tensor's value, so a GPU is never waited for.
 """
 
+from functools import cache
+
 import numpy as np
 
 from fastsod.support.aliases import Array
@@ -13,8 +15,18 @@ VOID = 255  # in a mask of class numbers, where the annotator did not decide
 STRAY_SHARE = 0.05  # of a mask's white pixels: fewer low levels than this are noise, not classes
 
 
+@cache
+def _name_of(dtype: object) -> str:
+    return str(dtype)  # NumPy takes microseconds over this.
+
+
+def has_type(values: Array, word: str) -> bool:
+    """Whether the name of their dtype holds this word."""
+    return word in _name_of(values.dtype)
+
+
 def is_float(values: Array) -> bool:
-    return "float" in str(values.dtype)
+    return has_type(values, "float")
 
 
 def foreground(mask: Array) -> Array:
@@ -22,7 +34,7 @@ def foreground(mask: Array) -> Array:
 
     Integers are class numbers if they have no other level but 0 and void. A tensor may be a batch.
     """
-    if "bool" in str(mask.dtype):
+    if has_type(mask, "bool"):
         return mask
     if is_float(mask):
         return mask > 0.5
@@ -39,5 +51,5 @@ def quantise(saliency: Array) -> Array:
     """Floats in [0, 1] as the 8-bit levels that a saved map would hold."""
     if not isinstance(saliency, np.ndarray):
         return (saliency * 255).round().byte()
-    exact = saliency.astype(np.promote_types(saliency.dtype, np.float32), copy=False)
-    return (exact * 255).round().astype(np.uint8)
+    scaled = np.multiply(saliency, 255, dtype=np.promote_types(saliency.dtype, np.float32))
+    return np.rint(scaled, out=np.empty(scaled.shape, np.uint8), casting="unsafe")
