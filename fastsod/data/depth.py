@@ -102,8 +102,8 @@ def scale_depth(raw: Values, near: str) -> Depth:
     is_stretched = near == "bright" and raw.dtype.kind == "f" and raw.max() == 1
     if not (valid := holes.measured(raw, zero_is_hole=not is_stretched)).any():
         return Depth(np.zeros(raw.shape, np.float32), valid)
-    values: Values = holes.filled(raw, valid).astype(
-        np.float32 if raw.itemsize <= 2 else np.float64
-    )
-    from_far = values - values.min() if near == "bright" else values.max() - values
-    return Depth((from_far / (from_far.max() or 1)).astype(np.float32), valid)
+    values, exact = holes.filled(raw, valid), np.promote_types(raw.dtype, np.float32)
+    low, high = values.min().astype(exact), values.max().astype(exact)
+    from_far = values - low if near == "bright" else high - values
+    from_far /= high - low or 1
+    return Depth(from_far.astype(np.float32, copy=False), valid)

@@ -36,7 +36,7 @@ def measured(raw: Values, zero_is_hole: bool = True) -> NDArray[np.bool_]:
     if raw.itemsize > 2:
         valid &= (raw > -IMPOSSIBLE) & (raw < IMPOSSIBLE)
     for _ in MARKERS:
-        if (values := raw[valid]).size == 0:
+        if (values := raw.ravel() if valid.all() else raw[valid]).size == 0:
             return valid
         low, high = float(values.min()), float(values.max())
         suspects = [low] * (low < 0) + [high] * bool(np.isclose(high, MARKERS, rtol=1e-6).any())
