@@ -131,6 +131,7 @@ PYBIND11_MODULE(FASTSOD_MODULE, module) {
   expose(module, "depthwise_backward", depthwise_backward);
   expose(module, "lstm_gates", lstm_gates);
   expose(module, "lstm_gates_backward", lstm_gates_backward);
+  expose(module, "warp", warp);
 
   expose(module, "pack_filter_on_team", OnTeam<pack_filter>::call);
   expose(module, "shrink", OnTeam<shrink>::call);

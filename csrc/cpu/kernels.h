@@ -230,6 +230,10 @@ enum Resampling : int64_t { kTriangle, kArea, kInterpolated };
 void shrink(Picture source, Picture target, int64_t channels, int64_t resampling, int threads);
 // Bilinear interpolation of one channel.
 void enlarge(const float* map, Size from, float* out, Size to, int threads);
+// Samples `count` pictures, of four bytes or one float a pixel and at least 2x2, through their
+// (2, 3) affine `views`. `out` is (count, channels, side, side), where 255 has become 1.
+void warp(Picture pictures, int64_t count, const float* views, float* out, int64_t side,
+          int threads);
 // `rules` is (4, height, width): a slope for each colour of the RGB photo, and an offset. They are
 // interpolated to its size, and give each pixel a level.
 void apply_colour_rules(const float* rules, Size from, const uint8_t* photo, uint8_t* out, Size to,

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from fastsod.data import staging
 from fastsod.data.shrinking import resize
-from fastsod.data.warping import resample, sampling_grid, to_device
+from fastsod.data.warping import Warp, resample, sampling_grid, to_device
 from fastsod.support.errors import InputError
 
 NOISE_CELLS = 12  # along a side, for the errors of a depth map that span whole regions
@@ -85,10 +85,8 @@ class Augmentation(NamedTuple):
         """
         views = to_device(draws.views.copy(), colour.device)
         staging.crop_to_objects(views, colour, draws.plans)
-        grid = sampling_grid(views, side)
-        warped = resample(colour, grid)
-        if colour.dtype == torch.uint8:
-            warped.div_(255)
+        warp = Warp(views, side)
+        warped = warp(colour)
         paste_objects(warped[: len(draws.pastes)], draws.pastes)
         staging.restage(warped, draws.plans)
         maps = {"image": warped[:, :3], "mask": warped[:, 3:]}
@@ -96,11 +94,11 @@ class Augmentation(NamedTuple):
             colours = to_device(draws.colours, colour.device)
             maps["image"] = recolour(maps["image"], colours)
         if depth is not None:
-            maps["depth"] = resample(depth, grid := grid[len(grid) - len(depth) :])
+            maps["depth"] = warp(depth)
             maps["valid"] = (
                 torch.ones_like(maps["depth"], dtype=torch.bool)
                 if valid is None
-                else resample(valid, grid) > 0.5
+                else warp(valid.float()) > 0.5
             )
         return maps
 

@@ -101,7 +101,6 @@ class Batches:
             None if planes is None else to_device(planes, self.device)[:, None]
             for planes in (stacked.nearness, stacked.valid)
         )
-        colour = colour[:, :3] if stacked.mask_count is None else colour
         maps = self.augmentation.apply(colour, depth, valid, stacked.draws, self.side)
         mask = None if stacked.mask_count is None else maps["mask"][: stacked.mask_count]
         return Batch(maps["image"], mask, maps.get("depth"), maps.get("valid"), stacked.seed)

@@ -1,10 +1,16 @@
 """Sampling a batch of maps through affine views, and getting the views to its device."""
 
+from functools import cached_property
+
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn import functional as F
+
+from fastsod.native.backend import current_backend
+from fastsod.native.extensions import cpu_extension
+from fastsod.native.structs import Picture, Size
 
 
 def to_device(values: Tensor | NDArray[np.generic], device: torch.device) -> Tensor:
@@ -29,3 +35,35 @@ def sampling_grid(views: Tensor, side: int) -> Tensor:
 def resample(maps: Tensor, grid: Tensor, padding: str = "border") -> Tensor:
     """(B, C, H, W) maps of any type at the points of `grid`, as float32."""
     return F.grid_sample(maps.float(), grid, padding_mode=padding, align_corners=False)
+
+
+def _fits_the_kernel(maps: Tensor) -> bool:
+    """It reads a pixel as one word: the trainer's four bytes, or its one float of depth."""
+    is_plain = type(maps) is Tensor and maps.is_cpu and not maps.requires_grad
+    is_one_word = (maps.dtype, maps.shape[1]) in ((torch.uint8, 4), (torch.float32, 1))
+    return is_plain and is_one_word and min(maps.shape[2:]) > 1 and current_backend() != "reference"
+
+
+class Warp:
+    """Samples maps through (B, 2, 3) affine views, into squares of `side`."""
+
+    def __init__(self, views: Tensor, side: int) -> None:
+        self.views, self.side = views, side
+
+    @cached_property
+    def _grid(self) -> Tensor:
+        return sampling_grid(self.views, self.side)
+
+    def __call__(self, maps: Tensor) -> Tensor:
+        """(N, C, H, W) through the last N views, as float32. Eight-bit levels come to [0, 1]."""
+        rows, are_levels = slice(len(self.views) - len(maps), None), maps.dtype == torch.uint8
+        if not _fits_the_kernel(maps):
+            warped = resample(maps, self._grid[rows])
+            return warped.div_(255) if are_levels else warped
+        pixels, views = maps.permute(0, 2, 3, 1).contiguous(), self.views[rows].contiguous()
+        warped = maps.new_empty((*maps.shape[:2], self.side, self.side), dtype=torch.float32)
+        pictures = Picture(pixels, are_levels, Size(*maps.shape[2:]))
+        cpu_extension(current_backend()).warp(
+            pictures, len(maps), views, warped, self.side, torch.get_num_threads()
+        )
+        return warped

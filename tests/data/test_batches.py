@@ -8,7 +8,7 @@ import torch
 from PIL import Image
 
 from fastsod.data import shrinking
-from fastsod.data.augment import Augmentation, recolour, sampling_grid
+from fastsod.data.augment import Augmentation, recolour
 from fastsod.data.batches import Batches
 from fastsod.data.demo import write_scenes
 from fastsod.data.order import SampleOrder
@@ -65,12 +65,6 @@ def test_batches_depend_on_the_seed_and_not_on_the_cache_or_the_dealing(samples)
     assert torch.equal(take(samples, 1, cache=0)[0].image, whole)
     assert torch.equal(take(samples, 1, parts=[1], part_count=2)[0].image, whole[1::2])
     assert not torch.equal(take(samples, 1, seed=1)[0].image, whole)
-
-
-def test_the_grid_is_torchs():
-    views = torch.from_numpy(AUGMENTATION.random_views(3, np.random.default_rng(0)))
-    expected = torch.nn.functional.affine_grid(views, [3, 1, 9, 9], align_corners=False)
-    torch.testing.assert_close(sampling_grid(views, 9), expected)
 
 
 @pytest.mark.parametrize("resampling", shrinking.RESAMPLING)

@@ -141,6 +141,12 @@ void pictures() {
   print("levels", rgba);
   composite(rgba, photo, {67, 45}, kThreads);
   print("levels", photo);
+  Array<> views(3 * 6), warped(4 * 101 * 101);
+  Array<uint8_t> pixels(67 * 45 * 4);
+  warp({pixels, true, {67, 45}}, 1, views, warped, 101, kThreads);
+  print("warp", warped);
+  warp({values, false, {67, 45}}, 3, views, warped, 101, kThreads);
+  print("warp", warped);
 }
 
 void attention(float scale) {
