@@ -55,19 +55,19 @@ def report(message: str) -> None:
 
 
 def compiles(program: str, flag: str, folder: Path) -> bool:
-    probe = [*CXX, flag, "-x", "c++", "-", "-o", str(folder / "probe")]
+    probe = [*CXX, "-x", "c++", "-", flag, "-o", str(folder / "probe")]
     return not subprocess.run(
         probe, input=program.encode(), capture_output=True, check=False
     ).returncode
 
 
-def openmp_flags(folder: Path) -> list[str]:
-    """-fopenmp where it links. Not on macOS, where a second runtime beside torch's aborts."""
-    program = "#include <omp.h>\nint main() { return omp_get_max_threads(); }"
-    if sys.platform != "darwin" and compiles(program, "-fopenmp", folder):
-        return ["-fopenmp"]
+def openmp_flags(folder: Path) -> tuple[list[str], list[str]]:
+    """Compiler and linker flags for GNU's OpenMP runtime, which is torch's on Linux."""
+    program = 'extern "C" int omp_get_max_threads();\nint main() { return omp_get_max_threads(); }'
+    if sys.platform == "linux" and compiles(program, "-lgomp", folder):
+        return ["-DFASTSOD_GNU_OPENMP"], ["-lgomp"]
     report("building without OpenMP; the C++ kernels will start their own threads")
-    return []
+    return [], []
 
 
 def cuda_flags(nvcc: str) -> tuple[list[str], list[str]]:
@@ -125,17 +125,17 @@ class NinjaBuild(build_ext):
         del INSTRUCTION_SETS["avx512bf16"]
         self.extensions = [item for item in self.extensions if not item.name.endswith("bf16")]
 
-    def describe(self, writer: ninja.Writer, extension: Extension, openmp: list[str]) -> None:
+    def describe(
+        self, writer: ninja.Writer, extension: Extension, openmp: tuple[list[str], list[str]]
+    ) -> None:
         module = extension.name.rpartition(".")[2]
-        flags, libraries = cuda_flags(NVCC) if NVCC and module == "_cuda" else (openmp, openmp)
+        flags, libraries = cuda_flags(NVCC) if NVCC and module == "_cuda" else openmp
         cxx = [*CXX, *CXX_FLAGS, *INCLUDES, *flags, *extension.extra_compile_args]
         objects = []
         for source in (Path(name).resolve() for name in extension.sources):
             is_cuda = source.suffix == ".cu"
             tool = [str(NVCC), *NVCC_FLAGS, *gpu_targets(str(NVCC))] if is_cuda else cxx
-            if (
-                source.parent.name == "bindings"
-            ):  # Bindings gain nothing from optimising but build time.
+            if source.parent.name == "bindings":  # Optimising these only takes time.
                 tool = [*tool, "-O1", f"-DFASTSOD_MODULE={module}"]
             objects.append(f"{module}/{source.stem}.o")
             writer.build(objects[-1], "compile", str(source), variables={"tool": command(tool)})

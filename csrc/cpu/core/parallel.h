@@ -8,6 +8,10 @@
 #include "common/elementary.h"
 #include "cpu/core/team.h"
 
+// What GCC turns `omp parallel` into. Clang's own OpenMP would start a second pool beside torch's,
+// and each pool's spinning would halve the other's speed.
+extern "C" void GOMP_parallel(void (*work)(void*), void* context, unsigned threads, unsigned flags);
+
 namespace fastsod {
 
 // Calls task(0) to task(count - 1), each on whichever thread is free.
@@ -24,12 +28,14 @@ void parallel_for(int threads, int64_t count, Task task) {
   };
   if (threads <= 1 || count <= 1) {
     for (int64_t index = 0; index < count; ++index) attempt(index);
-#ifdef _OPENMP
+#ifdef FASTSOD_GNU_OPENMP
   } else if (!TeamScope::is_active) {
     std::atomic<int64_t> next{0};
+    auto work = [&] {
+      for (int64_t index; (index = next++) < count;) attempt(index);
+    };
     // All of them, because a team of another size than torch's would end and start threads.
-#pragma omp parallel num_threads(threads)
-    for (int64_t index; (index = next++) < count;) attempt(index);
+    GOMP_parallel([](void* own) { (*static_cast<decltype(work)*>(own))(); }, &work, threads, 0);
 #endif
   } else {
     const auto run = [](const void* context, int64_t index) {
