@@ -38,9 +38,9 @@ def resample(maps: Tensor, grid: Tensor, padding: str = "border") -> Tensor:
 
 
 def _fits_the_kernel(maps: Tensor) -> bool:
-    """It reads a pixel as one word: the trainer's four bytes, or its one float of depth."""
+    """It reads a pixel as one word: a photo's four bytes with its mask, or one plane's float."""
     is_plain = type(maps) is Tensor and maps.is_cpu and not maps.requires_grad
-    is_one_word = (maps.dtype, maps.shape[1]) in ((torch.uint8, 4), (torch.float32, 1))
+    is_one_word = maps.dtype == torch.float32 or (maps.dtype, maps.shape[1]) == (torch.uint8, 4)
     return is_plain and is_one_word and min(maps.shape[2:]) > 1 and current_backend() != "reference"
 
 
@@ -60,10 +60,11 @@ class Warp:
         if not _fits_the_kernel(maps):
             warped = resample(maps, self._grid[rows])
             return warped.div_(255) if are_levels else warped
-        pixels, views = maps.permute(0, 2, 3, 1).contiguous(), self.views[rows].contiguous()
+        pixels = (maps.permute(0, 2, 3, 1) if are_levels else maps).contiguous()
+        views = self.views[rows].repeat_interleave(1 if are_levels else maps.shape[1], dim=0)
         warped = maps.new_empty((*maps.shape[:2], self.side, self.side), dtype=torch.float32)
         pictures = Picture(pixels, are_levels, Size(*maps.shape[2:]))
         cpu_extension(current_backend()).warp(
-            pictures, len(maps), views, warped, self.side, torch.get_num_threads()
+            pictures, len(views), views.contiguous(), warped, self.side, torch.get_num_threads()
         )
         return warped

@@ -3,7 +3,7 @@
 import json
 import tempfile
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
@@ -79,6 +79,16 @@ def _trace(deployed: Deployed, path: Path) -> None:
         )
 
 
+def _parts(graph: Any) -> Iterator[Any]:
+    """An ONNX graph with its nodes and values, and those of its loops and branches."""
+    yield from (graph, *graph.node)
+    yield from (*graph.input, *graph.output, *graph.value_info, *graph.initializer)
+    for node in graph.node:
+        for attribute in node.attribute:
+            if attribute.HasField("g"):
+                yield from _parts(attribute.g)
+
+
 def _finish(path: Path, model: Network) -> None:
     """Make a traced or quantised file fit to hand on."""
     import onnx
@@ -86,9 +96,7 @@ def _finish(path: Path, model: Network) -> None:
     proto = onnx.load(path)
     graph = proto.graph
     # The exporter notes each node's source file, with its path on this machine.
-    values = (*graph.input, *graph.output, *graph.value_info, *graph.initializer)
-    noted: list[Any] = [proto, graph, *graph.node, *values]
-    for item in noted:
+    for item in (proto, *_parts(graph)):
         item.ClearField("metadata_props")
         item.ClearField("doc_string")
     # TensorRT lets nothing but a cast read a uint8 input, not even Shape.

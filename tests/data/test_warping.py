@@ -14,7 +14,7 @@ def test_a_warp_is_torchs_in_float64(target, size, side, count):
     views = torch.randn(3, 2, 3)  # They reach far beyond the maps.
     grid = F.affine_grid(views.double(), [3, 1, side, side], align_corners=False)[3 - count :]
     levels = torch.randint(256, (count, 4, *size), dtype=torch.uint8)
-    for maps, white in ((levels, 255), (torch.rand(count, 1, *size), 1)):
+    for maps, white in ((levels, 255), (torch.rand(count, 3, *size), 1)):
         expected = F.grid_sample(maps.double() / white, grid, "bilinear", "border", False)
         with fastsod.use_backend(target.backend):
             actual = Warp(views, side)(maps)

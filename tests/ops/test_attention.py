@@ -119,7 +119,8 @@ def test_a_nan_spoils_its_own_image_only_however_little_it_weighs(target, spoilt
 def test_what_is_kept_grows_linearly_with_the_tokens():
     def kept_bytes(tokens):
         q = torch.randn(1, tokens, 1, requires_grad=True)
-        return sum(tensor.nbytes for tensor in nonlocal_attention(q, q, q).grad_fn.saved_tensors)
+        out = nonlocal_attention(q, q, q)
+        return sum(tensor.nbytes for tensor in out.grad_fn.saved_tensors)
 
     assert kept_bytes(16384) == 2 * kept_bytes(8192) < 70e6
 

@@ -167,3 +167,17 @@ while "sleeping" not in pathlib.Path(f"/proc/self/task/{helper}/status").read_te
     time.sleep(0.01)
 """
     subprocess.run([sys.executable, "-c", script], check=True, timeout=120)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="it reads /proc")
+def test_the_ops_run_on_torchs_own_threads():
+    script = """
+import os, torch
+from fastsod.ops import nonlocal_attention
+torch.set_num_threads(3)
+tokens = torch.rand(3, 512, 64).exp()
+before = set(os.listdir("/proc/self/task"))
+nonlocal_attention(tokens, tokens, tokens)
+assert set(os.listdir("/proc/self/task")) == before
+"""
+    subprocess.run([sys.executable, "-c", script], check=True)

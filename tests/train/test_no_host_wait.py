@@ -50,6 +50,11 @@ def make_fake(model, device):
 @pytest.mark.parametrize("device", ["cuda:0", "cpu"])
 def test_an_update_reads_nothing_back(name, device, monkeypatch):
     """Reading a fake tensor raises. Autograd needs a real device, so only the CPU runs backward."""
+    can_fake_adamw = torch._C._dispatch_has_kernel_for_dispatch_key(
+        "aten::_fused_adamw_.tensor_lr", "Meta"
+    )
+    if device != "cpu" and not can_fake_adamw:
+        pytest.skip("this torch cannot run the fused AdamW on fake CUDA tensors")
     model = fastsod.create_model(name, pretrained_backbone=False, image_size=64)
     config = TrainConfig.of({"data": "x", "compile": False, "saliency_loss": ["bce", "structure"]})
 
