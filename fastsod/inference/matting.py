@@ -21,6 +21,7 @@ SURE, UNSURE = 0.01, 0.1  # distances from 0 or 1, between which the rule takes 
 STEEPNESS = 1.5  # More makes mixed pixels opaque, and they then keep the background's colour.
 EDGE_VARIANCE = 0.08  # of the labels around a pixel, from which it counts as on an edge
 INLAND_STEEPNESS = 6
+SOFT_DEPTH, SOLID_DEPTH = 3, 6  # working pixels inside an edge, between which a body turns opaque
 SPECK_SHARE, PINHOLE_SHARE = 0.005, 0.0002  # of the object's area, below which those are removed
 HALF = 128  # of opacity: a part must reach it somewhere, and so must a hole
 
@@ -81,12 +82,29 @@ def _rules(colour: Floats, saliency: Floats) -> Floats:
     return np.stack(rules)
 
 
+def _solidity(is_object: NDArray[np.bool_]) -> Floats:
+    """0 at the object's edge, rising to 1 inside it. The photo's border is no edge."""
+    depth, core = np.zeros(is_object.shape, np.uint8), is_object
+    for _ in range(SOLID_DEPTH):
+        for _ in range(2):  # down the columns, which then become the rows
+            before, core = core, core.copy("K")
+            core[1:] &= before[:-1]
+            core[:-1] &= before[1:]
+            core = core.T
+        depth += core
+    return np.asarray(((depth - np.float32(SOFT_DEPTH)) / (SOLID_DEPTH - SOFT_DEPTH)).clip(min=0))
+
+
 def refine_edges(photo: NDArray[np.uint8], saliency: Floats, threads: int = 1) -> NDArray[np.uint8]:
     """The (H, W) opacity of an (H, W, 3) photo's object, from a saliency map of any size."""
     height, width = (min(-(-length // CELL) * CELL, WORKING_SIDE) for length in photo.shape[:2])
-    colour = np.moveaxis(resize(photo, (height, width), "bilinear", threads), 2, 0)
+    levels = np.moveaxis(resize(photo, (height, width), "bilinear", threads), 2, 0)
     small = enlarge(saliency, (height, width))
-    rules = _rules(np.divide(colour, 255, dtype=np.float32, order="C"), small)
+    colour = np.divide(levels, 255, dtype=np.float32, order="C")
+    rules = _rules(colour, small)
+    solidity = _solidity((rules[:3] * colour).sum(0) + rules[3] > 0.5)
+    rules *= 1 - solidity
+    rules[3] += solidity
     # From shares of colours in [0, 1] to levels of 8-bit ones, steeper about one half.
     rules[:3] *= STEEPNESS
     rules[3] = (rules[3] - 0.5) * (255 * STEEPNESS) + 127.5

@@ -31,6 +31,15 @@ def test_doubt_away_from_an_edge_leaves_no_veil_and_no_haze():
     assert 40 < alpha[:, 188:196].min() < alpha[:, 188:196].max() < 215
 
 
+def test_doubt_along_an_edge_leaves_the_body_opaque():
+    photo = np.random.default_rng(0).integers(100, 120, (384, 384, 3), np.uint8)
+    saliency = np.zeros((384, 384), np.float32)
+    saliency[:, :192], saliency[:, 176:192] = 1, 0.55
+    alpha = refine_edges(photo, saliency)
+    assert (alpha[:, :186] == 255).all()
+    assert 128 < alpha[:, 191].min() <= alpha[:, 191].max() < 255
+
+
 def test_specks_and_patches_go_and_parts_and_holes_stay():
     alpha = np.zeros((200, 200), np.uint8)
     alpha[20:140, 20:140] = alpha[160:180, 160:180] = 255
